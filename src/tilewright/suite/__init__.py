@@ -1,0 +1,1 @@
+"""Work that the commands run: benchmarks and matrix files."""

@@ -1,0 +1,129 @@
+"""Tables as people, libraries and spreadsheets save them give the right matrix, or name what is wrong."""
+
+import numpy as np
+import pytest
+
+from tilewright.suite import files
+from tilewright.suite.files.stored import DecimalMark
+
+TABLE = np.array([[1.5, -2, 3], [4, 5250.25, 6]])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, part="", **options):
+        (tmp_path / "m.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        stored = files.inspect(f"{tmp_path}/m.csv{part}", **options)
+        array = stored.load()
+        assert (stored.shape, stored.dtype) == (array.shape, array.dtype)
+        return array
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,-2,3\n4,5250.25,6",
+        "\ufeff1.5,-2,3\r\n4,5250.25,6\r\n",
+        "1.5,-2,3\r4,5250.25,6\r",
+        "1.5;-2;3\n4;5250.25;6\n",
+        "1.5\t-2\t3\t\n4\t5250.25\t6\t\n",
+        "  1.5      -2  3\n  4   5250.25  6\n",
+        "1.5,\t-2,\t3\n4,\t5250.25,\t6\n",
+        "1.5 -2 3;\n4 5250.25 6;\n",
+        "1.5|-2|3\n4|5250.25|6\n",
+        '"1.5", "-2", "3",""\n"4", "5,250.25", "6",""\n',
+        "1.5,-2,3,,\n \n,,,,\n4,5250.25,6,,\n,,,,\n",
+        "# made by savetxt\n% or by Octave\n1.5,-2,3\n4,5250.25,6\n",
+        "sep=;\n1,5;-2;3\n4;5250,25;6\n",
+        "1,5;-2;3\n4;5.250,25;6\n",
+        "1,5\t-2\t3\n4\t5\u202f250,25\t6\n",
+        '"1,5",-2,3\n4,"5250,25",6\n',
+        "1.5,\u22122,+3\n4,5.25025D+03,6d0\n",
+        "x,y,size in mm\n1.5,-2,3\n4,5250.25,6\n",
+        "Größe;Maß;z\n1,5;-2;3\n4;5250,25;6\n".encode("cp1252"),
+        '"","V1","V2","V3"\n"1",1.5,-2,3\n"2",4,5250.25,6\n',
+        "\tx\ty\tz\nrow 1.a\t1.5\t-2\t3\nrow 1.b\t4\t5250.25\t6\n",
+    ],
+)
+def test_every_spelling_gives_the_same_matrix(read, text):
+    np.testing.assert_array_equal(read(text), TABLE, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "part"),
+    [
+        ("Report 2026\n\n1.5;-2;3\n4;5250.25;6\n", ":A3"),
+        (",0,1,2\n0,1.5,-2,3\n1,4,5250.25,6\n", ":B2"),
+        ('"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 4 5250.25 6\n', ":b2"),
+    ],
+)
+def test_a_table_with_a_title_or_numbers_for_labels_needs_its_first_cell(read, text, part):
+    with pytest.raises(ValueError, match="name their first cell"):
+        read(text)
+    np.testing.assert_array_equal(read(text, part), TABLE)
+
+
+def test_the_column_numbers_of_pandas_are_not_taken_for_data(read):
+    text = "0,1,2\n1.5,-2.0,3.0\n4.0,5250.25,6.0\n"
+    with pytest.raises(ValueError, match="may be column labels"):
+        read(text)
+    np.testing.assert_array_equal(read(text, ":A2"), TABLE)
+    assert read(text, ":A1").shape == (3, 3)
+    assert read("0,1,2\n3,4,5\n").shape == (2, 3)
+
+
+@pytest.mark.parametrize(("text", "point", "comma"), [("1,234;5", 1234, 1.234), ("1.234;5", 1.234, 1234)])
+def test_a_mark_that_may_mean_thousands_needs_the_option(read, text, point, comma):
+    with pytest.raises(ValueError, match=r"line 1: .*234.*--decimal"):
+        read(text)
+    assert read(text, decimal=DecimalMark.POINT).tolist() == [[point, 5]]
+    assert read(text, decimal=DecimalMark.COMMA).tolist() == [[comma, 5]]
+
+
+def test_a_declared_decimal_comma_never_separates_cells(read):
+    assert read("1,5\n2,25\n", decimal=DecimalMark.COMMA).tolist() == [[1.5], [2.25]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "holds no numbers"),
+        ("1,2\n\n3\n", "line 1 has 2 values, but line 3 has 1"),
+        ("1,2,3\n4,,6\n", "line 2: a cell is empty"),
+        ("1\t\t3\n4\t5\t\n", "line 1: a cell is empty"),
+        ("#DIV/0!,2\n3,4\n", "line 1: '#DIV/0!' is not a number"),
+        ("1,2\n#N/A,4\n", "line 2: '#N/A' is not a number"),
+        ("NA,NA\n3,4\n", "line 1: 'NA' is not a number"),
+        ("1,2\n3,(4)\n", r"line 2: '\(4\)' is not a number"),
+        ("1.5;2\n3;4,5\n", "line 2: '4,5' is not a number"),
+        ("1,5;2\n3;4.5\n", "line 2: '4.5' is not a number"),
+        ("1,5 2,5\n", "line 1: '5 2' is not a number"),
+        ("1,2\n".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_fault_is_named_with_its_file_and_line(read, text, cause):
+    with pytest.raises(ValueError, match=rf"m\.csv: .*{cause}"):
+        read(text)
+
+
+def test_whole_numbers_keep_every_digit(read):
+    assert read(f"{2**53 + 1},{-(2**63)}").tolist() == [[2**53 + 1, -(2**63)]]
+    assert read(f"{2**70},1e300,0.12345678901234567891").tolist() == [[2.0**70, 1e300, 0.12345678901234568]]
+
+
+@pytest.mark.parametrize("row", [[1, 2**63], [0.5, 2**53 + 1], [1j, -(2**53) - 1]])
+def test_whole_numbers_are_rounded_only_on_request(read, row):
+    text = f"0,0\n{row[0]},{row[1]}"
+    with pytest.raises(ValueError, match=rf"line 2: {abs(row[1])} .*--dtype float64"):
+        read(text)
+    assert read(text, may_round=True)[1].tolist() == [row[0], float(row[1])]
+
+
+def test_complex_numbers_are_read_as_numpy_and_matlab_write_them(read):
+    assert read("1,2\n (1+2j),3-4.5i\n").tolist() == [[1, 2], [1 + 2j, 3 - 4.5j]]
+
+
+def test_a_first_row_of_nan_and_inf_is_data(read):
+    np.testing.assert_array_equal(read("NaN,Inf\n1,2\n"), [[np.nan, np.inf], [1, 2]])

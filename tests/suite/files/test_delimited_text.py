@@ -74,12 +74,19 @@ def test_the_column_numbers_of_pandas_are_not_taken_for_data(read):
     assert read("0,1,2\n3,4,5\n").shape == (2, 3)
 
 
-@pytest.mark.parametrize(("text", "point", "comma"), [("1,234;5", 1234, 1.234), ("1.234;5", 1.234, 1234)])
+@pytest.mark.parametrize(
+    ("text", "point", "comma"), [("1,234;5", 1234, 1.234), ("1.234;5", 1.234, 1234), ("1.234\t5", 1.234, 1234)]
+)
 def test_a_mark_that_may_mean_thousands_needs_the_option(read, text, point, comma):
     with pytest.raises(ValueError, match=r"line 1: .*234.*--decimal"):
         read(text)
     assert read(text, decimal=DecimalMark.POINT).tolist() == [[point, 5]]
     assert read(text, decimal=DecimalMark.COMMA).tolist() == [[comma, 5]]
+
+
+@pytest.mark.parametrize("text", ["1.234,5", "1.234 5", "1.234\t5.000", "1.234;5.0"])
+def test_three_decimals_are_decimals_where_nothing_suggests_thousands(read, text):
+    assert read(text).tolist() == [[1.234, 5]]
 
 
 def test_a_declared_decimal_comma_never_separates_cells(read):

@@ -22,13 +22,14 @@ class Format:
     write: Callable[[BinaryIO, Array], None]
     has_parts: bool = False
     max_bytes: float = math.inf
+    copies: bool = False  # whether `write` may copy the whole array, widened to 64 bits
 
 
 FORMATS = {
     ".npy": Format(npy.inspect, npy.write),
-    ".mtx": Format(matrix_market.inspect, matrix_market.write),
-    ".mm": Format(matrix_market.inspect, matrix_market.write),
-    ".mat": Format(matlab.inspect, matlab.write, has_parts=True, max_bytes=matlab.MAX_BYTES),
+    ".mtx": Format(matrix_market.inspect, matrix_market.write, copies=True),
+    ".mm": Format(matrix_market.inspect, matrix_market.write, copies=True),
+    ".mat": Format(matlab.inspect, matlab.write, has_parts=True, max_bytes=matlab.MAX_BYTES, copies=True),
     ".csv": Format(delimited.inspect, delimited.writer(","), has_parts=True),
     ".tsv": Format(delimited.inspect, delimited.writer("\t"), has_parts=True),
     ".txt": Format(delimited.inspect, delimited.writer(" "), has_parts=True),
@@ -61,6 +62,11 @@ def check_writable(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
                 raise ValueError(f"only .npy can hold a result of shape {shape} and type {dtype}")
             if count * dtype.itemsize > format.max_bytes:
                 raise ValueError("the result is too large for this format: write .npy")
+
+
+def writing_memory(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    """Bytes that `write` needs beside the array."""
+    return math.prod(shape) * np.result_type(dtype, np.float64).itemsize if _format(path).copies else 0
 
 
 def write(path: Path, array: Array) -> None:

@@ -108,14 +108,18 @@ def _below_labels(source: Source) -> Dialect:
 
 def _decimal_mark(dialect: Dialect) -> DecimalMark:
     """The mark in the first number that can be read in only one way."""
+    # Spreadsheets that write a thousand as 1.000 save with semicolons or tabs. A table of tabs with a point in
+    # every cell of its first row is the work of a format such as %.3f.
+    _, top = next(dialect.cells(), (0, ""))
+    all_points = top.count(".") > top.count(SEPARATOR)
+    points_may_group = dialect.delimiter == ";" or (dialect.delimiter == "\t" and not all_points)
     doubt = None
     for number, text in dialect.cells():
         if "." not in text and "," not in text:
             continue
         for cell in map(str.strip, text.split(SEPARATOR)):
             marks = re.findall(r"[.,]", cell)
-            # Semicolons come from spreadsheets that write a thousand as 1.000.
-            if EITHER_MARK.fullmatch(cell) and (marks == [","] or dialect.delimiter == ";"):
+            if EITHER_MARK.fullmatch(cell) and (marks == [","] or points_may_group):
                 doubt = doubt or f"line {number}: the mark in {cell!r} may set off decimals or thousands"
             elif marks and marks.count(marks[-1]) == 1:
                 return DecimalMark.COMMA if marks[-1] == "," else DecimalMark.POINT

@@ -3,13 +3,20 @@ BIN := .venv/bin
 # These variables can force NumPy onto a slow kernel, which would flatter every ratio.
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: bench test lint
+.PHONY: bench test test-gpu lint
 
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
 
 test: lint
 	$(BIN)/pytest
+
+# Runs in $(PYTHON) as it stands, which must have pytest, pytest-timeout and a CUDA build of PyTorch.
+test-gpu: export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))
+test-gpu:
+	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make test-gpu needs a CUDA GPU")'
+	$(PYTHON) -m pytest -m gpu tests/cuda
+	$(PYTHON) benchmarks/cuda.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,72 @@
+"""Products of tensors that are on the GPU: flatten the stacks, mind the overlaps, and follow the plan."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from tilewright.cuda import cublas, launch
+from tilewright.cuda.contract import MAX_LENGTH, dtype_name
+from tilewright.cuda.plan import Capability, plan
+
+
+def multiply_into(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex, arithmetic: str) -> None:
+    """As `multiply`, for a c of any dtype and layout, which may overlap the operands."""
+    plain = c.dtype == a.dtype and not c.is_neg() and not c.is_conj() and (c.ndim == 2 or c.is_contiguous())
+    start, stop = _extent(c)
+    if plain and all(last <= start or stop <= first for first, last in (_extent(a), _extent(b))):
+        multiply(a, b, c, alpha, beta, arithmetic)
+        return
+    result = a.new_empty(c.shape)
+    if beta != 0:
+        result.copy_(c)
+    multiply(a, b, result, alpha, beta, arithmetic)
+    c.copy_(result)
+
+
+def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex, arithmetic: str) -> None:
+    """c = alpha * a @ b + beta * c on the current stream, for matrices or stacks that broadcast to c's.
+
+    All three have one dtype, c overlaps neither operand, and it is contiguous if it is a stack.
+    """
+    if alpha == 0 or a.numel() == 0 or c.numel() == 0:
+        c.zero_() if beta == 0 else c.mul_(beta)
+        return
+    if c.ndim > 2:
+        a, b, c = _flatten(a, b, c)
+    *_, m, n = c.shape
+    tiling = plan(m, n, a.shape[-1], dtype_name(c.dtype), arithmetic, capability(c.device)).tiling
+    if tiling is None:
+        cublas.multiply(a, b, c, alpha, beta)
+        return
+    with torch.cuda.device_of(c):
+        # The host reads the guard's verdict, which it cannot do while a CUDA graph is being recorded.
+        recording = c.is_cuda and torch.cuda.is_current_stream_capturing()
+        a, b = a.resolve_neg(), b.resolve_neg()
+        for x, y, z in zip(a, b, c, strict=True) if c.ndim > 2 else [(a, b, c)]:
+            if recording or not launch.multiply(x, y, z, float(alpha.real), float(beta.real), tiling):
+                cublas.multiply(x, y, z, alpha, beta)
+
+
+@functools.cache
+def capability(device: torch.device) -> Capability:
+    return torch.cuda.get_device_capability(device)
+
+
+def _extent(x: Tensor) -> tuple[int, int]:
+    """The addresses that x spans."""
+    start = x.data_ptr()
+    if x.is_contiguous():
+        return start, start + x.nbytes
+    return start, start + x.itemsize * (1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True)))
+
+
+def _flatten(a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The same product as three stacks of one length or, if b is a single matrix, as one tall product."""
+    *stack, m, n = c.shape
+    k = a.shape[-1]
+    a = a.expand(*stack, m, k)
+    if b.numel() == k * n and math.prod(stack) * m <= MAX_LENGTH:
+        return a.reshape(-1, k), b.view(k, n), c.view(-1, n)
+    return a.reshape(-1, m, k), b.expand(*stack, k, n).reshape(-1, k, n), c.view(-1, m, n)

@@ -1,0 +1,44 @@
+"""`tilewright multiply`: multiply two matrix files."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tilewright as tw
+from tilewright.cli.status import FAILED, refusing_bad_input
+from tilewright.settings import ARITHMETICS
+from tilewright.suite.files.stored import DecimalMark
+from tilewright.suite.multiply import Outcome, Precision, multiply_files, spell
+
+
+def multiply(
+    a: Annotated[str, typer.Argument(metavar="A", help="The left matrix.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The right matrix.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write; its suffix picks the format.")],
+    dtype: Annotated[Precision | None, typer.Option(help="Round both matrices to this precision.")] = None,
+    decimal: Annotated[DecimalMark | None, typer.Option(help="The decimal mark in delimited text.")] = None,
+    threads: Annotated[int | None, typer.Option(help="How many threads to use.")] = None,
+    arithmetic: Annotated[str | None, typer.Option(help=f"One of {', '.join(ARITHMETICS)}.")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")] = False,
+) -> None:
+    """Multiply two matrix files, verify the product and write it.
+
+    Files are .npy, Matrix Market (.mtx), MATLAB (.mat) or delimited text (.csv, .tsv, .txt, .dat).
+    data.mat:X picks a variable, and table.csv:B2 says in which cell the numbers start.
+    """
+    with refusing_bad_input(), tw.config(threads=threads, arithmetic=arithmetic, device=device):
+        outcome = multiply_files(a, b, output, precision=dtype, decimal=decimal)
+    typer.echo(json.dumps(dataclasses.asdict(outcome)) if as_json else _summary(outcome))
+    if not outcome.verified:
+        raise typer.Exit(FAILED)
+
+
+def _summary(outcome: Outcome) -> str:
+    product = f"{spell(outcome.a_shape)} @ {spell(outcome.b_shape)} = {spell(outcome.shape)} {outcome.dtype}"
+    warning = "" if outcome.finite else ", with infinities or NaNs"
+    verdict = f"verified, written to {outcome.output}" if outcome.verified else "FAILED verification, nothing written"
+    return f"{product} in {outcome.seconds:.3g} s{warning}: {verdict}"

@@ -1,0 +1,165 @@
+"""`tilewright multiply`, from files to files."""
+
+import itertools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.io import savemat
+from typer.testing import CliRunner
+
+import tilewright as tw
+from tilewright import settings
+from tilewright.cli import app
+from tilewright.suite import files, multiply
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_two_matrices(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text("1,2\n3,4\n")
+    Path("b.csv").write_text("0.5\n2\n")
+
+
+def run(arguments):
+    return CliRunner().invoke(app, ["multiply", *arguments.split()], catch_exceptions=False)
+
+
+def product(a, b, options=""):
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    result = run(f"a.npy b.npy -o c.npy {options}")
+    assert result.exit_code == 0, result.output
+    return np.load("c.npy")
+
+
+def refusal(arguments):
+    result = run(f"{arguments} -o c.npy")
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert not Path("c.npy").exists()
+    return result.stderr
+
+
+def test_the_verdict_is_shown_and_the_product_written():
+    result = run("a.csv b.csv -o c.csv")
+    assert result.exit_code == 0
+    assert result.stdout.startswith("2x2 @ 2x1 = 2x1 float64")
+    assert result.stdout.endswith("verified, written to c.csv\n")
+    assert Path("c.csv").read_text() == "4.5\n9.5\n"
+
+
+def test_any_two_formats_multiply():
+    rng = np.random.default_rng(0)
+    for left, right in itertools.product([".npy", ".mtx", ".mat", ".csv"], repeat=2):
+        m, k, n = rng.integers(1, 12, 3)
+        a, b = rng.normal(size=(m, k)), rng.normal(size=(k, n))
+        files.write(Path(f"a{left}"), a)
+        files.write(Path(f"b{right}"), b)
+        assert run(f"a{left} b{right} -o c.npy").exit_code == 0
+        np.testing.assert_allclose(np.load("c.npy"), a @ b, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [((3,), (3,)), ((3,), (3, 2)), ((2, 3), (3,)), ((4, 1, 2, 3), (5, 3, 2)), ((2, 0), (0, 3))]
+)
+@pytest.mark.parametrize("dtype", ["int64", "float32", ">f8"])
+def test_vectors_and_stacks_follow_numpy(a, b, dtype):
+    a, b = (np.random.default_rng(0).integers(-9, 9, shape).astype(dtype) for shape in (a, b))
+    np.testing.assert_array_equal(product(a, b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [
+        (np.full((1, 2), 100, np.int8), np.full((2, 1), 100, np.int8), 20000),
+        (np.ones((1, 256), bool), np.ones((256, 1), bool), 256),
+        ([[2**53 + 1]], [[1]], 2**53 + 1),
+        (np.array([[2**62, 1]], np.uint64), [[1], [2**61 + 1]], 2**62 + 2**61 + 1),
+    ],
+)
+def test_whole_numbers_multiply_exactly(a, b, expected):
+    assert product(a, b).tolist() == [[expected]]
+
+
+@pytest.mark.parametrize(("a", "b"), [(2**32, 2**31), (2**63, 1), (2**53 + 1, 1.0)])
+def test_whole_numbers_are_rounded_only_on_request(a, b):
+    np.save("a.npy", [[a]])
+    np.save("b.npy", [[b]])
+    assert "--dtype float64" in refusal("a.npy b.npy")
+    assert product([[a]], [[b]], "--dtype float64").tolist() == [[float(a * b)]]
+
+
+def test_a_chosen_precision_keeps_imaginary_parts():
+    savemat("z.mat", {"x": [[1 + 2j]], "y": [[3.0]]})
+    assert run("z.mat:x z.mat:y -o c.npy --dtype float32").exit_code == 0
+    np.testing.assert_array_equal(np.load("c.npy"), np.array([[3 + 6j]], np.complex64), strict=True)
+
+
+def test_an_overflow_is_pointed_out():
+    np.save("a.npy", [[1e200]])
+    assert "infinities" in run("a.npy a.npy -o c.npy").stdout
+
+
+def test_the_output_may_be_an_input():
+    np.save("a.npy", [[1.0, 2], [3, 4]])
+    assert run("a.npy a.npy -o a.npy").exit_code == 0
+    assert np.load("a.npy").tolist() == [[7, 10], [15, 22]]
+
+
+def test_a_wrong_product_exits_1_and_writes_nothing(monkeypatch):
+    monkeypatch.setattr(tw, "matmul", lambda a, b: a @ b + 1)
+    result = run("a.csv b.csv -o c.csv --json")
+    outcome = json.loads(result.stdout)
+    assert (result.exit_code, outcome["verified"], outcome["output"]) == (1, False, None)
+    assert "FAILED" in run("a.csv a.csv -o c.csv").stdout
+    assert not Path("c.csv").exists()
+
+
+def test_settings_reach_the_product(monkeypatch):
+    seen = []
+    monkeypatch.setattr(tw, "matmul", lambda a, b: seen.append(settings.current()) or a @ b)
+    run("a.csv b.csv -o c.csv --threads 3 --arithmetic classical")
+    assert [(each.threads, each.arithmetic) for each in seen] == [(3, "classical")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("absent.npy b.csv", "absent.npy: No such file"),
+        (". b.csv", "not a regular file"),
+        ("b.csv a.csv", "cannot multiply 2x1 by 2x2"),
+        ("a.csv b.csv --threads 0", "threads must be"),
+        ("a.csv b.csv --device abacus", "device must be"),
+    ],
+)
+def test_bad_input_gets_one_line(arguments, cause):
+    assert cause in refusal(arguments)
+
+
+@pytest.mark.parametrize("n", [10**7, 10**200])
+def test_a_size_that_cannot_fit_is_refused_from_the_header(n):
+    Path("a.mtx").write_text(f"%%MatrixMarket matrix coordinate real general\n{n} {n} 1\nnever parsed\n")
+    assert "GiB of memory" in refusal("a.mtx a.mtx")
+
+
+def test_the_result_counts_against_memory_and_mapped_inputs_do_not(monkeypatch):
+    monkeypatch.setattr(multiply, "available_memory", lambda: 1000)
+    np.save("row.npy", np.ones((1, 1000)))
+    np.save("column.npy", np.ones((1000, 1)))
+    assert "GiB of memory" in refusal("column.npy row.npy")
+    assert run("row.npy column.npy -o c.npy").exit_code == 0
+
+
+def test_a_writers_copy_counts_against_memory(monkeypatch):
+    monkeypatch.setattr(multiply, "available_memory", lambda: 1000)
+    np.save("a.npy", np.eye(10))
+    assert [run(f"a.npy a.npy -o {name}").exit_code for name in ("c.npy", "c.mat")] == [0, 2]
+
+
+def test_scipy_is_not_imported_for_formats_that_do_not_need_it():
+    script = "import sys; from tilewright.cli import app; app(standalone_mode=False); sys.exit('scipy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, "multiply", "a.csv", "b.csv", "-o", "c.npy"], check=True)
+    assert np.load("c.npy").tolist() == [[4.5], [9.5]]

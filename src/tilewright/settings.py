@@ -1,5 +1,6 @@
 """What the user asked for: `tw.config` blocks, on top of the TILEWRIGHT_* variables."""
 
+import ctypes
 import dataclasses
 import functools
 import operator
@@ -10,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-ARITHMETICS = ("classical", "guarded")
+ARITHMETICS = ("classical", "guarded", "fast")
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "generic")
 MAX_THREADS = 1024
 
@@ -56,6 +57,7 @@ def from_environment() -> Settings:
 
 
 scoped: ContextVar[Settings] = ContextVar("tilewright.settings")
+any_block_opened = ctypes.c_int64()  # until then, generated code need not take the GIL to look at `scoped`
 
 
 def current() -> Settings:
@@ -64,7 +66,11 @@ def current() -> Settings:
 
 
 def config(
-    *, threads: int | None = None, arithmetic: str | None = None, device: str | None = None, isa: str | None = None
+    *,
+    threads: int | str | None = None,
+    arithmetic: str | None = None,
+    device: str | None = None,
+    isa: str | None = None,
 ) -> AbstractContextManager[Settings]:
     """Change settings inside a `with` block, for this thread or task only, as `numpy.errstate` does.
 
@@ -74,9 +80,16 @@ def config(
     return _block({name: _checked(name, value, name) for name, value in given.items() if value is not None})
 
 
+@functools.cache
+def _shared(settings: Settings) -> Settings:
+    """One lasting object for each value, so that generated code can tell settings apart by their address."""
+    return settings
+
+
 @contextmanager
 def _block(changes: dict[str, Any]) -> Iterator[Settings]:
-    token = scoped.set(dataclasses.replace(current(), **changes))
+    any_block_opened.value = 1
+    token = scoped.set(_shared(dataclasses.replace(current(), **changes)))
     try:
         yield scoped.get()
     finally:

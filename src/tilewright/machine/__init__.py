@@ -1,0 +1,1 @@
+"""What this machine has: instruction sets, caches, usable cores and memory."""

@@ -1,0 +1,40 @@
+"""The vector instruction sets that kernels can be generated for, and which of them this CPU has."""
+
+import functools
+import platform
+from dataclasses import dataclass
+
+from llvmlite import binding as llvm
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    architecture: str | None  # as `platform.machine()` spells it; None for whatever Python runs on
+    features: tuple[str, ...]  # LLVM's names
+    vector_bytes: int
+
+
+GENERIC = InstructionSet("generic", None, (), 16)
+
+# Widest first: the first that the CPU has is the default.
+INSTRUCTION_SETS = {
+    isa.name: isa
+    for isa in (
+        InstructionSet("avx512", "x86_64", ("avx512f", "avx512vl", "avx512dq", "avx512bw", "bmi2"), 64),
+        InstructionSet("avx2", "x86_64", ("avx2", "fma"), 32),
+        InstructionSet("neon", "aarch64", ("neon",), 16),
+        GENERIC,
+    )
+}
+
+
+@functools.cache
+def available() -> tuple[InstructionSet, ...]:
+    """The instruction sets that this CPU and its operating system can run, widest first."""
+    features = llvm.get_host_cpu_features()
+    return tuple(
+        isa
+        for isa in INSTRUCTION_SETS.values()
+        if isa.architecture in (None, platform.machine()) and all(features.get(name) for name in isa.features)
+    )

@@ -1,0 +1,60 @@
+"""Native code from Python: typed values, loops and records over llvmlite, a compile cache and a thread pool.
+
+A function that uses these names does not compute anything when Python runs it; it writes the code that will.
+Python's own loops and conditions therefore unroll and specialise, and `with` blocks are run-time control flow.
+"""
+
+from tilewright.jit.flow import either, give, loop, repeat, spans, when
+from tilewright.jit.records import Real, Record
+from tilewright.jit.routines import Routine, call, routine
+from tilewright.jit.values import (
+    BYTE,
+    FLOAT64,
+    INDEX,
+    Number,
+    Pointer,
+    Type,
+    Value,
+    Variable,
+    assembly,
+    constant,
+    float_type,
+    fused,
+    maximum,
+    minimum,
+    select,
+    stack_array,
+)
+from tilewright.jit.vectors import Vectors, interleave
+
+__all__ = [
+    "BYTE",
+    "FLOAT64",
+    "INDEX",
+    "Number",
+    "Pointer",
+    "Real",
+    "Record",
+    "Routine",
+    "Type",
+    "Value",
+    "Variable",
+    "Vectors",
+    "assembly",
+    "call",
+    "constant",
+    "either",
+    "float_type",
+    "fused",
+    "give",
+    "interleave",
+    "loop",
+    "maximum",
+    "minimum",
+    "repeat",
+    "routine",
+    "select",
+    "spans",
+    "stack_array",
+    "when",
+]

@@ -1,0 +1,154 @@
+"""A native thread pool: `run_tasks` calls a function for each of n tasks, on up to `threads` threads.
+
+- The caller is member 0 of the team. Each member invites four more, so 128 wake in four steps.
+- Each member owns a run of neighbouring tasks, the same in every call, which keeps data in one core's cache
+  and on one NUMA node. A member that runs out takes from the others, so nobody waits for a late starter.
+- Workers start when first needed, spin briefly after a job, and then sleep.
+- One job has the pool at a time. A second caller does its own tasks, and takes the pool once it is free.
+- Workers adopt the caller's rounding mode, and hand back the floating-point flags that they raise.
+"""
+
+import ctypes
+import os
+
+from tilewright.jit.compiler import immortal
+from tilewright.jit.flow import give, loop, repeat, when
+from tilewright.jit.interpreter import Outcome, poll_signals
+from tilewright.jit.records import Record
+from tilewright.jit.routines import call, routine
+from tilewright.jit.system import FLOAT_STATE_WORDS, c_call, nanoseconds, pause, raised_float_flags
+from tilewright.jit.values import BIT, INDEX, INT, Pointer, Value, Variable, constant, minimum, stack_array
+from tilewright.settings import MAX_THREADS
+
+_FAN_OUT = 4
+_SPIN_NANOSECONDS = 300_000  # several times what a wake-up costs, and too short to matter to other programs
+_PATIENT_SPINS = 256  # after these, a waiting thread offers its core: the one it waits for may need it
+_IDLE, _ASLEEP, _WORKING = range(3)  # a mailbox holds one of these, or the address of a job
+
+
+class _Job(Record):
+    task: Pointer
+    argument: Pointer
+    outcome: Pointer
+    first: Value
+    stop: Value
+    members: Value
+    float_state: Pointer
+    float_flags: Value
+
+
+class _Pool(Record):
+    taken: Value
+    workers: Value
+
+
+class _Member:
+    """One member's mailbox, semaphore and count of claimed tasks, far enough apart not to share a cache line."""
+
+    WORDS = 32
+
+    def __init__(self, number: Value) -> None:
+        self.mailbox = Pointer.at(ctypes.addressof(_members)).to(INDEX) + number * self.WORDS
+        self.semaphore = self.mailbox + 1
+        self.claimed = self.mailbox + self.WORDS // 2
+
+
+_pool = _Pool.layout()
+_members = immortal((ctypes.c_int64 * (_Member.WORDS * MAX_THREADS))())
+
+
+def _forget_workers() -> None:
+    """Threads do not survive a fork. The child starts its own when it needs them."""
+    ctypes.memset(_members, 0, 8 * _Member.WORDS * (_pool.workers + 1))
+    _pool.taken = _pool.workers = 0
+
+
+os.register_at_fork(after_in_child=_forget_workers)
+
+
+def _wait_a_little(spins: Variable) -> None:
+    spins.add(1)
+    pause()
+    with when(spins > _PATIENT_SPINS):
+        c_call("sched_yield")
+
+
+@routine
+def _take_part(job: _Job, me: Value) -> None:
+    """Invite this member's helpers, work until no task is left, and wait for the helpers that came."""
+    outcome, tasks = Outcome(job.outcome), job.stop - job.first
+    helpers = {"start": me * _FAN_OUT + 1, "stop": minimum((me + 1) * _FAN_OUT + 1, job.members)}
+    with loop(**helpers) as number, when(_Member(number).mailbox.atomic("xchg", job.pointer.address) == _ASLEEP):
+        c_call("sem_post", _Member(number).semaphore)
+
+    with loop(job.members) as distance:
+        owner = (me + distance) % job.members
+        first, stop = (job.first + tasks * bound // job.members for bound in (owner, owner + 1))
+        claimed = _Member(owner).claimed
+        with repeat(lambda: (first + claimed.atomic_load() < stop) & outcome.running()):
+            task = first + claimed.atomic("add", 1)
+            with when(task < stop):
+                call(job.task, job.argument, task)
+                poll_signals(outcome)
+    with when(me != 0):
+        job.place("float_flags").atomic("or", raised_float_flags())
+
+    with loop(**helpers) as number:
+        mailbox, spins = _Member(number).mailbox, Variable(0)
+        mailbox.replace(job.pointer.address, _IDLE)  # withdraw an invitation that was not taken up
+        with repeat(lambda: mailbox.atomic_load() == _WORKING):
+            _wait_a_little(spins)
+            poll_signals(outcome)
+
+
+@routine
+def _serve(me: Value) -> None:
+    """The life of a worker: wait for an invitation, take part, and again."""
+    member = _Member(me)
+    with repeat(lambda: constant(1, BIT)):
+        bedtime, spins = nanoseconds() + _SPIN_NANOSECONDS, Variable(0)
+        with repeat(lambda: (member.mailbox.atomic_load() == _IDLE) & (nanoseconds() < bedtime)):
+            _wait_a_little(spins)
+        with when(member.mailbox.replace(_IDLE, _ASLEEP)):
+            with repeat(lambda: c_call("sem_wait", member.semaphore, returns=INT) != 0):
+                pause()  # a signal interrupted the wait
+        message = member.mailbox.atomic_load()
+        with when(message > _WORKING), when(member.mailbox.replace(message, _WORKING)):
+            job = _Job(Pointer.at(message))
+            c_call("fesetenv", job.float_state)
+            _take_part(job, me)
+            member.mailbox.atomic("xchg", _IDLE)
+
+
+def _start_workers(pool: _Pool, wanted: Value) -> None:
+    """Grow the pool to `wanted` workers, or as far as the system allows."""
+    thread, failed = stack_array(INDEX, 1), Variable(0)
+    with repeat(lambda: (pool.workers < wanted) & (failed == 0)):
+        number = pool.workers + 1
+        c_call("sem_init", _Member(number).semaphore, 0, 0)
+        failed.set(c_call("pthread_create", thread, 0, _serve.address(), number, returns=INT).convert(INDEX))
+        with when(failed == 0):
+            pool.workers = number
+
+
+@routine
+def run_tasks(task: Pointer, argument: Pointer, tasks: Value, threads: Value, outcome: Outcome) -> None:
+    """Call `task(argument, i)` for each i below `tasks`, unless the outcome fails first."""
+    pool, done = _Pool.over(_pool), Variable(0)
+    with repeat(lambda: (done < tasks) & outcome.running()):
+        members = minimum(tasks - done, threads)
+        with when(members > 1), when(pool.place("taken").replace(0, 1)):
+            _start_workers(pool, members - 1)
+            job = _Job.local(task=task, argument=argument, outcome=outcome.pointer, first=done, stop=tasks)
+            job.update(members=minimum(members, pool.workers + 1), float_flags=0)
+            job.float_state = stack_array(INDEX, FLOAT_STATE_WORDS)
+            c_call("fegetenv", job.float_state)
+            with loop(job.members) as number:
+                _Member(number).claimed[0] = 0
+            _take_part(job, constant(0))
+            pool.place("taken").atomic("xchg", 0)
+            c_call("feraiseexcept", job.float_flags & ~raised_float_flags())
+            give()
+        call(task, argument, done)
+        poll_signals(outcome)
+        done.add(1)

@@ -1,0 +1,61 @@
+"""Working memory for kernels. Each thread keeps its own between calls, and frees it when it ends.
+
+The thread that uses a buffer is the first to touch it, so its pages lie on that thread's NUMA node.
+"""
+
+import ctypes
+import functools
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tilewright.jit.flow import either, give, when
+from tilewright.jit.interpreter import OUT_OF_MEMORY, Outcome
+from tilewright.jit.records import Record
+from tilewright.jit.routines import routine
+from tilewright.jit.system import CACHE_LINE, c_address, c_call
+from tilewright.jit.values import INDEX, Pointer, Value
+
+_HUGE_PAGE = 2 << 20  # packed blocks in small pages collide in the L2 cache and overrun the TLB
+
+
+class _Buffer(Record):
+    capacity: Value
+
+
+@functools.cache
+def _key() -> int:
+    key = ctypes.c_uint()
+    if ctypes.pythonapi.pthread_key_create(ctypes.byref(key), ctypes.c_void_p(c_address("free"))):
+        raise MemoryError("the process has no thread-local key left")
+    return key.value
+
+
+@routine
+def _take(size: Value) -> Value:
+    """This thread's buffer, or a larger one, or 0. A signal handler that multiplies meanwhile gets another."""
+    kept = c_call("pthread_getspecific", _key(), returns=INDEX)
+    with when(kept != 0):
+        c_call("pthread_setspecific", _key(), 0)
+        with when(_Buffer(Pointer.at(kept)).capacity >= size):
+            give(kept)
+        c_call("free", kept)
+    rounded = (size + CACHE_LINE + _HUGE_PAGE - 1) & -_HUGE_PAGE
+    fresh = c_call("aligned_alloc", _HUGE_PAGE, rounded, returns=INDEX)
+    with when(fresh != 0):
+        c_call("madvise", fresh, rounded, mmap.MADV_HUGEPAGE)
+        _Buffer(Pointer.at(fresh)).capacity = rounded - CACHE_LINE
+    return fresh
+
+
+@contextmanager
+def scratch(size: Value, outcome: Outcome) -> Iterator[Pointer]:
+    """Run the block with `size` bytes that start on a cache line, or fail for want of memory."""
+    buffer = _take(size)
+    with either(buffer != 0) as (allocated, refused):
+        with allocated:
+            yield Pointer.at(buffer + CACHE_LINE)
+            c_call("free", c_call("pthread_getspecific", _key(), returns=INDEX))
+            c_call("pthread_setspecific", _key(), buffer)
+        with refused:
+            outcome.fail(OUT_OF_MEMORY)

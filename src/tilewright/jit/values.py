@@ -1,0 +1,241 @@
+"""Run-time values with Python's operators: numbers, vectors, variables and pointers.
+
+Integers are signed and wrap. Floating-point operations are IEEE's, with no fast-math licence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeAlias
+
+from llvmlite import ir
+
+Type: TypeAlias = Any
+
+BIT, BYTE, INT, INDEX = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
+ADDRESS, VOID = ir.PointerType(), ir.VoidType()
+
+writing: ContextVar[ir.IRBuilder] = ContextVar("tilewright.builder")
+builder = writing.get
+
+
+def float_type(size: int) -> Type:
+    """The floating-point type of `size` bytes."""
+    return {4: FLOAT32, 8: FLOAT64}[size]
+
+
+def element_of(kind: Type) -> Type:
+    return kind.element if isinstance(kind, ir.VectorType) else kind
+
+
+def _is_float(kind: Type) -> bool:
+    return element_of(kind) in (FLOAT32, FLOAT64)
+
+
+def constant(number: Number, kind: Type = INDEX) -> Value:
+    """A Python number as a value of type `kind`, in every lane. A value passes through."""
+    if isinstance(number, Value):
+        return number
+    if isinstance(kind, ir.VectorType):
+        return Value(kind([constant(number, kind.element).ir] * kind.count))
+    return Value(kind(float(number) if _is_float(kind) else number))
+
+
+def _alike(*numbers: Number) -> list[Any]:
+    """LLVM operands of one type: Python numbers take the type of the values beside them."""
+    kind = next((number.type for number in numbers if isinstance(number, Value)), INDEX)
+    return [constant(number, kind).ir for number in numbers]
+
+
+def _arithmetic(for_integers: str, for_floats: str = "", reflected: bool = False) -> Callable[[Value, Number], Value]:
+    def operate(self: Value, other: Number) -> Value:
+        operands = _alike(other, self) if reflected else _alike(self, other)
+        return Value(getattr(builder(), for_floats if _is_float(self.type) else for_integers)(*operands))
+
+    return operate
+
+
+def _comparison(symbol: str) -> Callable[[Value, Number], Value]:
+    def compare(self: Value, other: Number) -> Value:
+        if not _is_float(self.type):
+            return Value(builder().icmp_signed(symbol, *_alike(self, other)))
+        instruction = builder().fcmp_unordered if symbol == "!=" else builder().fcmp_ordered
+        return Value(instruction(symbol, *_alike(self, other)))
+
+    return compare
+
+
+class Value:
+    """A number, or a vector of numbers, that is known only when the generated code runs."""
+
+    def __init__(self, value: Any) -> None:
+        self._ir = value
+        self.type: Type = value.type
+
+    @property
+    def ir(self) -> Any:
+        return self._ir
+
+    __add__ = __radd__ = _arithmetic("add", "fadd")
+    __mul__ = __rmul__ = _arithmetic("mul", "fmul")
+    __sub__, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", reflected=True)
+    __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")  # for counts, which are never negative
+    __and__, __or__, __xor__ = _arithmetic("and_"), _arithmetic("or_"), _arithmetic("xor")
+    __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
+    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+    def __neg__(self) -> Value:
+        return Value(builder().fneg(self.ir)) if _is_float(self.type) else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __abs__(self) -> Value:
+        return intrinsic("fabs", self.type, [self.type], self) if _is_float(self.type) else maximum(self, -self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a run-time value cannot steer Python's `if`; use `with when(...)`")
+
+    def convert(self, kind: Type) -> Value:
+        """The same number in another type."""
+        source, target = element_of(self.type), element_of(kind)
+        if _is_float(source) and _is_float(target):
+            instruction = "fpext" if target == FLOAT64 else "fptrunc"
+        elif _is_float(source) or _is_float(target):
+            instruction = "fptosi" if _is_float(source) else "sitofp"
+        else:
+            instruction = "trunc" if source.width > target.width else "zext" if source == BIT else "sext"
+        return Value(getattr(builder(), instruction)(self.ir, kind))
+
+    def reinterpret(self, kind: Type) -> Value:
+        """The same bits as another type."""
+        return Value(builder().bitcast(self.ir, kind))
+
+
+Number: TypeAlias = Value | int | float
+
+
+class Variable(Value):
+    """A value that loops and branches may replace. Each use reads what it holds at that point."""
+
+    def __init__(self, first: Number) -> None:
+        self.type = constant(first).type
+        self._slot = stack_array(self.type, 1)
+        self.set(first)
+
+    @property
+    def ir(self) -> Any:
+        return self._slot[0].ir
+
+    def set(self, value: Number) -> None:
+        self._slot[0] = value
+
+    def add(self, value: Number) -> None:
+        self.set(self + value)
+
+    def add_product(self, left: Value, right: Value) -> None:
+        self.set(fused(left, right, self))
+
+
+class Pointer:
+    """An address, and the type of the elements there. Offsets count elements; nothing need be aligned."""
+
+    def __init__(self, address: Any, element: Type = BYTE) -> None:
+        self.ir, self.element = address, element
+
+    @staticmethod
+    def at(address: Number) -> Pointer:
+        return Pointer(builder().inttoptr(constant(address).ir, ADDRESS))
+
+    @property
+    def address(self) -> Value:
+        return Value(builder().ptrtoint(self.ir, INDEX))
+
+    def to(self, element: Type) -> Pointer:
+        return Pointer(self.ir, element)
+
+    def __add__(self, offset: Number) -> Pointer:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        return Pointer(builder().gep(self.ir, [constant(offset).ir], source_etype=self.element), self.element)
+
+    def plus_bytes(self, offset: Number) -> Pointer:
+        return (self.to(BYTE) + offset).to(self.element)
+
+    def __getitem__(self, offset: Number) -> Value:
+        return Value(builder().load((self + offset).ir, typ=self.element, align=1))
+
+    def __setitem__(self, offset: Number, value: Number) -> None:
+        builder().store(constant(value, self.element).ir, (self + offset).ir, align=1)
+
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for this line in the given level of cache. Any address is safe."""
+        hints = [constant(hint, INT) for hint in (0, 4 - level, 1)]  # for reading, how near, data
+        intrinsic("prefetch", VOID, [ADDRESS], self, *hints)
+
+    def atomic_load(self) -> Value:
+        return Value(builder().load_atomic(self.ir, "seq_cst", 8, typ=INDEX))
+
+    def atomic(self, operation: str, value: Number) -> Value:
+        """Apply "add", "or" or "xchg" to the 64-bit word here, and return what it held before."""
+        return Value(builder().atomic_rmw(operation, self.ir, constant(value).ir, "seq_cst"))
+
+    def replace(self, expected: Number, value: Number) -> Value:
+        """Store `value` in the 64-bit word here only if it holds `expected`, and say whether it did."""
+        outcome = builder().cmpxchg(self.ir, constant(expected).ir, constant(value).ir, "seq_cst")
+        return Value(builder().extract_value(outcome, 1))
+
+
+def stack_array(element: Type, count: int) -> Pointer:
+    """Room for `count` elements until the routine returns. An array starts on a cache line."""
+    entry = ir.IRBuilder()
+    entry.position_before(builder().function.entry_basic_block.terminator)
+    slot = entry.alloca(element if count == 1 else ir.ArrayType(element, count))
+    slot.type, slot.align = ADDRESS, None if count == 1 else 64
+    return Pointer(slot, element)
+
+
+def declared(name: str, returns: Type, arguments: Sequence[Value | Pointer]) -> Value:
+    """Call a function that LLVM or the linker provides."""
+    operands, module = [argument.ir for argument in arguments], builder().module
+    signature = ir.FunctionType(returns, [operand.type for operand in operands])
+    return Value(builder().call(module.globals.get(name) or ir.Function(module, signature, name), operands))
+
+
+def intrinsic(name: str, returns: Type, overloads: Sequence[Type], *arguments: Value | Pointer) -> Value:
+    """Call `llvm.<name>`, whose full name lists the types in `overloads`."""
+    suffixes = [
+        (f"v{kind.count}" if isinstance(kind, ir.VectorType) else "") + element_of(kind).intrinsic_name
+        for kind in overloads
+    ]
+    return declared(".".join(["llvm", name, *suffixes]), returns, arguments)
+
+
+def assembly(text: str, constraints: str, returns: Type, *arguments: Value | Pointer) -> Value:
+    """One machine instruction, kept exactly where it is written."""
+    operands = [argument.ir for argument in arguments]
+    signature = ir.FunctionType(returns, [operand.type for operand in operands])
+    return Value(builder().asm(signature, text, constraints, operands, side_effect=True))
+
+
+def fused(left: Value, right: Value, addend: Value) -> Value:
+    """`left * right + addend`, rounded once on every instruction set that can."""
+    return intrinsic("fmuladd", left.type, [left.type], left, right, addend)
+
+
+def select(condition: Value, if_true: Number, if_false: Number) -> Value:
+    return Value(builder().select(condition.ir, *_alike(if_true, if_false)))
+
+
+def minimum(left: Value, right: Number) -> Value:
+    """The smaller, or `right` if either is NaN."""
+    return select(left < right, left, right)
+
+
+def maximum(left: Value, right: Number) -> Value:
+    """The larger, or `right` if either is NaN."""
+    return select(left > right, left, right)

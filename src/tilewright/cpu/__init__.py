@@ -1,0 +1,1 @@
+"""Matrix products on the CPU. `dispatch` is the way in; docs/architecture.md is the tour."""

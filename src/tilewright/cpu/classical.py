@@ -1,0 +1,34 @@
+"""The classical micro-kernel: one multiply-add for each term, in order of k."""
+
+from tilewright.cpu.tiles import Accumulators, Tile
+from tilewright.jit import Pointer, Value, constant, loop, routine
+
+_UNROLL = 4
+
+
+def add_step(tile: Tile, c: Accumulators, a: Pointer, b: Pointer) -> None:
+    """c += the column of A at `a` times the row of B at `b`."""
+    row = [tile.vectors.load(b + j * tile.vectors.lanes) for j in range(len(c[0]))]
+    for i, totals in enumerate(c):
+        scale = tile.vectors.broadcast(a + i)
+        for total, values in zip(totals, row, strict=True):
+            total.add_product(scale, values)
+
+
+@routine
+def multiply_panels(tile: Tile, part: Tile, a: Pointer, b: Pointer, depth: Value, result: Pointer) -> Value:
+    """One tile of C, or the `part` of it that an edge needs, held in registers while k runs over two panels.
+
+    Like every micro-kernel, it stores the tile at `result` and returns 1 if it used the paired scheme.
+    """
+    a, b, c = tile.a.elements(a), tile.b.elements(b), part.zeros()
+    unrolled = depth - depth % _UNROLL
+    with loop(unrolled, step=_UNROLL) as k:
+        a_k, b_k = a + k * tile.mr, b + k * tile.nr
+        for step in range(_UNROLL):
+            add_step(tile, c, a_k + step * tile.mr, b_k + step * tile.nr)
+    with loop(depth, unrolled) as k:
+        add_step(tile, c, a + k * tile.mr, b + k * tile.nr)
+    for place, total in tile.places(result, c):
+        tile.vectors.store(place, total)
+    return constant(0)

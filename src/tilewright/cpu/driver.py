@@ -1,0 +1,140 @@
+"""The loops round the micro-kernel, as in BLIS but for row-major C.
+
+C is cut into regions, and each task computes one with buffers of its own, so threads never wait for each other.
+
+    for each step of the schedule (just one, unless it is Strassen's)
+        for each slice of kc steps of k
+            for each block of nc columns:     pack B, which stays in the L2 cache
+                for each panel of mr rows:    pack A, the first time round
+                    for each panel of nr columns:   multiply the panels, add the tile into C
+
+Every entry of C is summed in the same order whichever region holds it, so the thread count changes no bit.
+"""
+
+import ctypes
+
+from tilewright.cpu import guard, paths
+from tilewright.cpu.packing import Block
+from tilewright.cpu.records import Job, Matrix, Packing
+from tilewright.cpu.strassen import Step, Term, Terms
+from tilewright.cpu.tiles import Order, Tile
+from tilewright.cpu.update import Target
+from tilewright.jit import (
+    INDEX,
+    Pointer,
+    Value,
+    Variable,
+    call,
+    loop,
+    maximum,
+    minimum,
+    routine,
+    select,
+    spans,
+    when,
+)
+from tilewright.jit.interpreter import GAVE_UP, poll_signals
+from tilewright.jit.scratch import scratch
+from tilewright.jit.system import CACHE_LINE
+
+
+class _Region:
+    """Writes the loops for one region of C. Matrices start at the region's first row and column."""
+
+    def __init__(self, tile: Tile, order: Order, job: Job, workspace: Pointer, task: Value) -> None:
+        self.tile, self.order, self.job, self.program, self.workspace = tile, order, job, job.program, workspace
+        program, shape = job.program, job.program.shape
+        across = (shape.n + program.region_columns - 1) // program.region_columns
+        down = (shape.m + program.region_rows - 1) // program.region_rows
+        self.top = task // across % down * program.region_rows
+        self.left = task % across * program.region_columns
+        self.rows = minimum(shape.m - self.top, program.region_rows)
+        self.columns = minimum(shape.n - self.left, program.region_columns)
+        self.first_product = task // (across * down) * program.batch
+        self.tiles, self.paired = Variable(0), Variable(0)
+
+    def multiply_batch(self) -> None:
+        job, program, shape = self.job, self.program, self.program.shape
+        with loop(minimum(self.first_product + program.batch, shape.count), self.first_product) as number:
+            a = shape.a.matrix(job.a, number).starting_at(self.top, 0)
+            b = shape.b.matrix(job.b, number).starting_at(0, self.left)
+            c = shape.c.matrix(job.c, number).starting_at(self.top, self.left)
+            with loop(program.steps) as index:
+                self.multiply(Step(program.schedule + index * ctypes.sizeof(Step.layout)), a, b, c)
+        paths.count(self.tiles, self.paired, in_strassen=program.steps > 1)
+
+    def multiply(self, step: Step, a: Matrix, b: Matrix, c: Matrix) -> None:
+        program, shape, tile = self.program, self.program.shape, self.tile
+        packed_b = self.workspace + program.b_offset + program.b.header
+        with loop(maximum(shape.k, 1), step=program.kc) as p:  # an empty sum still writes its zeros
+            depth = minimum(shape.k - p, program.kc)
+            with spans(self.columns, program.nc) as (j, width), when(self.job.outcome.running()):
+                self.pack(program.b, tile.nr, step.b, b.starting_at(p, j), width, depth, packed_b, is_b=True)
+                with spans(self.rows, program.rows_at_once) as (i, height):
+                    kept = select(self.columns > program.nc, i // tile.mr, 0)  # with one block of B, A is used once
+                    packed_a = self.workspace + program.a_offset + program.a.header + kept * program.a.panel_step
+                    with when(j == 0):
+                        self.pack(program.a, tile.mr, step.a, a.starting_at(i, p), height, depth, packed_a, is_b=False)
+                    self.multiply_blocks(packed_a, packed_b, depth, step.c, c.starting_at(i, j), height, width, p == 0)
+                poll_signals(self.job.outcome)
+
+    def pack(
+        self,
+        packing: Packing,
+        width: int,
+        terms: Terms,
+        source: Matrix,
+        lines: Value,
+        depth: Value,
+        panels: Pointer,
+        is_b: bool,
+    ) -> None:
+        shape = self.program.shape
+        block = Block.local(lines=lines, depth=depth, panels=panels, panel_step=packing.panel_step)
+        with terms.each() as (number, term):
+            if is_b:
+                block.source = source.starting_at(term.row * shape.k, term.column * shape.n).transposed()
+            else:
+                block.source = source.starting_at(term.row * shape.m, term.column * shape.k)
+            block.sign = term.sign
+            call(Pointer.at(select(number == 0, packing.copy.address, packing.add.address)), block)
+        with loop(lines, step=width) as line:
+            guard.state(panels + line // width * packing.panel_step)[0] = guard.FRESH
+
+    def multiply_blocks(
+        self, a: Pointer, b: Pointer, depth: Value, terms: Terms, c: Matrix, height: Value, width: Value, first: Value
+    ) -> None:
+        job, program, tile = self.job, self.program, self.tile
+        target = Target.local(c=c)
+        with spans(height, tile.mr) as (i, rows), spans(width, tile.nr) as (j, columns):
+
+            def corner(term: Term) -> Pointer:
+                return c.at(i + term.row * program.shape.m, j + term.column * program.shape.n)
+
+            with terms.each() as (_, term):
+                self.prefetch(corner(term), c)
+            edge = select(rows < tile.mr, 2, 0) + select(columns < tile.nr, 1, 0)
+            kernel = Pointer.at(program.kernels.pointer.to(INDEX)[edge])
+            panels = a + i // tile.mr * program.a.panel_step, b + j // tile.nr * program.b.panel_step
+            self.paired.add(call(kernel, *panels, depth, self.workspace, returns=INDEX))
+            self.tiles.add(1)
+            with terms.each() as (_, term):
+                target.c.data = corner(term)
+                target.update(rows=rows, columns=columns, alpha=job.alpha * term.sign)
+                target.beta = select(first & (term.first != 0), job.beta, 1)
+                with when(call(program.update_tile, self.workspace, target, returns=INDEX) != 0):
+                    job.outcome.fail(GAVE_UP)
+
+    def prefetch(self, corner: Pointer, c: Matrix) -> None:
+        """Start to fetch a tile of C, which is needed only after the micro-kernel."""
+        tile, step = (self.tile.transposed, c.column_step) if self.order is Order.COLUMNS else (self.tile, c.row_step)
+        with loop(tile.mr) as i:
+            for offset in (*range(0, tile.nr * tile.size, CACHE_LINE), tile.nr * tile.size - 1):
+                (corner + i * step + offset).prefetch(level=2)
+
+
+@routine
+def multiply_region(tile: Tile, order: Order, job: Job, task: Value) -> None:
+    """The pool's task: one region of C, in each product of one batch. `order` is C's."""
+    with scratch(job.program.workspace, job.outcome) as workspace:
+        _Region(tile, order, job, workspace, task).multiply_batch()

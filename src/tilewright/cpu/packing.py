@@ -1,0 +1,116 @@
+"""Copy lines of a matrix into panels, so that the micro-kernel reads memory in order whatever the strides.
+
+The source has one row for each line: it is a block of A, or the transpose of a block of B. A last panel that
+is not full repeats its last line. Zeros would do for the result, but 0 * inf would raise a false flag.
+"""
+
+from dataclasses import dataclass
+
+from tilewright.cpu.records import Matrix
+from tilewright.cpu.tiles import Order, Panel
+from tilewright.jit import (
+    Pointer,
+    Real,
+    Record,
+    Value,
+    Vectors,
+    either,
+    fused,
+    interleave,
+    loop,
+    minimum,
+    routine,
+    spans,
+    when,
+)
+from tilewright.jit.system import CACHE_LINE
+
+_STEPS_AT_ONCE = 8  # source runs that are read side by side, and also how far ahead they are prefetched
+
+
+class Block(Record):
+    """Lines to pack, and where their panels go."""
+
+    source: Matrix
+    lines: Value
+    depth: Value
+    panels: Pointer
+    panel_step: Value
+    sign: Real
+
+
+@dataclass
+class _Packer:
+    panel: Panel
+    adding: bool
+    block: Block
+
+    def __post_init__(self) -> None:
+        block = self.block = Block.local().copy_of(self.block)  # a private copy lives in registers
+        self.source, self.lines, self.depth = block.source, block.lines, block.depth
+        self.sign = block.sign.convert(self.panel.vectors.element)
+
+    def target(self, first_line: Value) -> Pointer:
+        return self.panel.elements(self.block.panels + first_line // self.panel.width * self.block.panel_step)
+
+    def put(self, vectors: Vectors, target: Pointer, values: Value) -> None:
+        vectors.store(target, fused(vectors.full(self.sign), values, vectors.load(target)) if self.adding else values)
+
+    def line(self, number: Value) -> Pointer:
+        return self.source.at(minimum(number, self.lines - 1), 0)
+
+    def copy_runs(self) -> None:
+        """The lines of one step are neighbours already: copy them, a few steps at a time across all panels."""
+        panel, vectors = self.panel, self.panel.vectors
+        ahead = self.source.column_step * _STEPS_AT_ONCE
+        with spans(self.depth, _STEPS_AT_ONCE) as (start, steps), spans(self.lines, panel.width) as (first, lines):
+            target = self.target(first)
+            with either(lines == panel.width) as (full, partial):
+                with full, loop(start + steps, start) as k:
+                    run = panel.elements(self.source.at(first, k))
+                    for offset in range(0, panel.width * panel.size, CACHE_LINE):
+                        run.plus_bytes(ahead + offset).prefetch()
+                    for offset, values in zip(panel.vector_offsets, panel.step(run), strict=True):
+                        self.put(vectors, target + k * panel.width + offset, values)
+                with partial, loop(start + steps, start) as k:
+                    run = panel.elements(self.source.at(first, k))
+                    last = vectors.broadcast(run + (lines - 1))
+                    with loop(panel.width, step=vectors.lanes) as j:
+                        values = vectors.load_masked(run + j, vectors.first(lines - j), last)
+                        self.put(vectors, target + k * panel.width + j, values)
+
+    def transpose_runs(self) -> None:
+        """Each line is a run: load one vector from each of several lines, and transpose those in registers."""
+        panel, registers, group = self.panel, self.panel.registers, self.panel.vectors.lanes
+        whole = self.depth - self.depth % registers.lanes
+        with loop(self.lines, step=panel.width) as first, loop(panel.width, step=group) as offset:
+            target = self.target(first) + offset
+            runs = [panel.elements(self.line(first + offset + line)) for line in range(group)]
+            ahead = self.source.row_step * group
+            with loop(whole, step=registers.lanes) as k:
+                for run in runs:
+                    (run + k).plus_bytes(ahead).prefetch(level=2)
+                steps = target + k * panel.width
+                for index, values in enumerate(interleave([registers.load(run + k) for run in runs])):
+                    self.put(registers, steps + index * max(panel.width, registers.lanes), values)
+        with when(whole < self.depth):
+            self.copy_elements(whole)
+
+    def copy_elements(self, start: Value | int = 0) -> None:
+        """Any strides: one element at a time, in strips short enough to stay in the L1 cache either way."""
+        panel, single = self.panel, Vectors(self.panel.size, 1)
+        with loop(self.lines, step=panel.width) as first, loop(self.depth, start, step=32) as strip:
+            target, stop = self.target(first), minimum(strip + 32, self.depth)
+            with loop(panel.width, step=4) as offset:
+                lines = [self.line(first + offset + line) for line in range(4)]
+                with loop(stop, strip) as k:
+                    for index, line in enumerate(lines):
+                        value = single.load(line + k * self.source.column_step)
+                        self.put(single, target + k * panel.width + offset + index, value)
+
+
+@routine
+def pack(panel: Panel, order: Order, adding: bool, block: Block) -> None:
+    """Fill the block's panels from its source or, if `adding`, add `sign` times the source to them."""
+    packer = _Packer(panel, adding, block)
+    {Order.ROWS: packer.transpose_runs, Order.COLUMNS: packer.copy_runs, Order.SCATTERED: packer.copy_elements}[order]()

@@ -1,0 +1,38 @@
+"""Count which way tiles were computed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tilewright.jit import Record, Value, select
+
+
+class _Tally(Record):
+    tiles: Value
+    paired: Value
+    strassen: Value
+
+
+_tally = _Tally.layout()
+
+
+def count(tiles: Value, paired: Value, in_strassen: Value) -> None:
+    """Generated code adds a task's tiles to the process's totals."""
+    tally = _Tally.over(_tally)
+    for name, number in (("tiles", tiles), ("paired", paired), ("strassen", select(in_strassen, tiles, 0))):
+        tally.place(name).atomic("add", number)
+
+
+@contextmanager
+def counting_paths() -> Iterator[dict[str, float]]:
+    """After the block, the dictionary holds the share of the process's tiles that took each path during it.
+
+    A tile is "paired" or "classical". Either kind may also be part of a "strassen" step.
+    """
+    shares: dict[str, float] = {}
+    before = _Tally.layout.from_buffer_copy(_tally)
+    yield shares
+    tiles, paired, strassen = (
+        getattr(_tally, name) - getattr(before, name) for name in ("tiles", "paired", "strassen")
+    )
+    counts = {"paired": paired, "classical": tiles - paired, "strassen": strassen}
+    shares.update({name: number / max(tiles, 1) for name, number in counts.items()})

@@ -1,0 +1,46 @@
+"""The FMA peak: multiply-adds on registers alone, which no classical product can pass."""
+
+import ctypes
+from collections.abc import Callable
+
+import numpy as np
+
+from tilewright.cpu.tiles import Panel
+from tilewright.jit import Pointer, Value, Variable, constant, loop, routine
+from tilewright.jit.interpreter import Outcome
+from tilewright.jit.pool import run_tasks
+from tilewright.machine.instruction_sets import InstructionSet
+
+_ROUNDS = 250_000  # about a millisecond
+
+
+def _chains(isa: InstructionSet) -> int:
+    """Enough independent sums to hide the latency of every pipe, and few enough for the registers."""
+    return 24 if isa.name in ("avx512", "neon") else 12
+
+
+@routine
+def _spin(panel: Panel, numbers: Pointer, task: Value) -> None:
+    vectors, numbers = panel.registers, panel.elements(numbers)
+    chains = range(_chains(panel.isa))
+    factor = vectors.load(numbers)
+    totals = [Variable(vectors.load(numbers + (1 + chain) * vectors.lanes)) for chain in chains]
+    with loop(_ROUNDS):
+        for total in totals:
+            total.add_product(total, factor)
+    vectors.store(numbers + (len(chains) + 1 + task) * vectors.lanes, sum(totals[1:], start=totals[0]))
+
+
+@routine
+def _spin_all(panel: Panel, numbers: Pointer, threads: Value) -> None:
+    run_tasks(Pointer.at(constant(_spin.address(panel))), numbers, threads, threads, Outcome.local(status=0))
+
+
+def peak_workload(isa: InstructionSet, dtype: np.dtype, threads: int) -> tuple[Callable[[], object], int]:
+    """A call that keeps the FMA pipes of `threads` threads full, and the operations that it does."""
+    lanes = isa.vector_bytes // dtype.itemsize
+    # Random mantissas draw the power, and so get the clock, that real data does.
+    numbers = np.random.default_rng(0).uniform(1e-5, 2e-5, (_chains(isa) + 1 + threads, lanes)).astype(dtype)
+    address = _spin_all.address(Panel(isa, dtype.itemsize, lanes))
+    spin = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address)
+    return lambda: spin(numbers.ctypes.data, threads), 2 * lanes * _chains(isa) * _ROUNDS * threads

@@ -1,0 +1,95 @@
+"""The shapes that kernels are generated for, in BLIS's words.
+
+A micro-kernel holds an mr x nr *tile* of C in registers. It reads a *panel* of A, mr rows, and a panel of B,
+nr columns. Packing treats both alike: a panel is `width` *lines* (rows of A, or columns of B) of one *depth*,
+stored step by step along k, with the lines of each step side by side.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tilewright.jit import Pointer, Value, Variable, Vectors
+from tilewright.machine.instruction_sets import InstructionSet
+
+Accumulators = list[list[Variable]]
+
+
+class Order(Enum):
+    """Which neighbours in a matrix are neighbours in memory."""
+
+    ROWS = auto()  # those in a row, as in C
+    COLUMNS = auto()  # those in a column, as in Fortran
+    SCATTERED = auto()
+
+    @staticmethod
+    def of(row_step: int, column_step: int, size: int) -> "Order":
+        return Order.ROWS if column_step == size else Order.COLUMNS if row_step == size else Order.SCATTERED
+
+
+@dataclass(frozen=True)
+class Panel:
+    isa: InstructionSet
+    size: int  # bytes in an element
+    width: int
+
+    @property
+    def registers(self) -> Vectors:
+        """Whole vector registers."""
+        return Vectors(self.size, self.isa.vector_bytes // self.size)
+
+    @property
+    def vectors(self) -> Vectors:
+        """The widest vectors that fit across the panel."""
+        return Vectors(self.size, min(self.registers.lanes, self.width))
+
+    @property
+    def vector_offsets(self) -> range:
+        return range(0, self.width, self.vectors.lanes)
+
+    def elements(self, memory: Pointer) -> Pointer:
+        return memory.to(self.vectors.element)
+
+    def step(self, elements: Pointer) -> list[Value]:
+        """All lines of one step."""
+        return [self.vectors.load(elements + offset) for offset in self.vector_offsets]
+
+
+@dataclass(frozen=True)
+class Tile:
+    isa: InstructionSet
+    size: int
+    mr: int
+    nr: int
+
+    @property
+    def a(self) -> Panel:
+        return Panel(self.isa, self.size, self.mr)
+
+    @property
+    def b(self) -> Panel:
+        return Panel(self.isa, self.size, self.nr)
+
+    @property
+    def vectors(self) -> Vectors:
+        return self.b.vectors
+
+    @property
+    def bytes(self) -> int:
+        return self.mr * self.nr * self.size
+
+    @property
+    def transposed(self) -> "Tile":
+        return Tile(self.isa, self.size, self.nr, self.mr)
+
+    def covering(self, rows: int, columns: int) -> "Tile":
+        """The part of this tile that an edge of C needs: whole vectors, and all or half of the rows."""
+        lanes = self.vectors.lanes
+        return Tile(self.isa, self.size, self.mr if 2 * rows > self.mr else self.mr // 2, -(-columns // lanes) * lanes)
+
+    def zeros(self) -> Accumulators:
+        return [[Variable(self.vectors.full(0)) for _ in self.b.vector_offsets] for _ in range(self.mr)]
+
+    def places(self, result: Pointer, c: Accumulators) -> list[tuple[Pointer, Variable]]:
+        """Each accumulator, and its place in a tile that is stored row by row."""
+        result, lanes = self.b.elements(result), self.vectors.lanes
+        return [(result + i * self.nr + j * lanes, c[i][j]) for i in range(len(c)) for j in range(len(c[i]))]

@@ -1,0 +1,27 @@
+"""Tuning as data: the register tile of each instruction set, and what was measured on each CPU."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+# Where the paired kernel keeps its elements of A: broadcast into registers, or as AVX-512 memory operands.
+Form = Literal["registers", "embedded"]
+
+# Rows, and vectors in a row. Rows are a power of two, which packing's transposes need.
+CLASSICAL_TILES = {"avx512": (8, 2), "avx2": (4, 3), "neon": (8, 3), "generic": (4, 2)}
+PAIRED_TILES = {"avx512": (8, 2), "avx2": (4, 2)}  # a pair needs two rows of B and four more registers
+
+
+@dataclass(frozen=True)
+class Core:
+    """One microarchitecture. The defaults serve those that nobody has measured."""
+
+    paired: dict[str, Form] = field(default_factory=dict)  # the instruction sets on which the paired kernel pays
+    l2_fraction: float = 0.55  # of the L2 cache, for the packed block of B; A and C pass through the rest
+    depth_bytes: int = 3072  # of one packed row of A: deeper slices update C less often, and make B's block narrower
+
+
+CORES = {
+    # A broadcast takes a slot in an arithmetic pipe on Zen 4. On Zen 5 it is free, and loads run out instead.
+    "znver4": Core(paired={"avx512": "embedded"}),
+    "znver5": Core(paired={"avx512": "registers"}),
+}

@@ -1,0 +1,82 @@
+"""Add a finished tile into C: c = alpha * tile + beta * c, where beta = 0 means that c is not read."""
+
+from tilewright.cpu.packing import Block, pack
+from tilewright.cpu.records import Matrix
+from tilewright.cpu.tiles import Order, Tile
+from tilewright.jit import (
+    Pointer,
+    Real,
+    Record,
+    Value,
+    Variable,
+    Vectors,
+    constant,
+    either,
+    loop,
+    routine,
+    select,
+    stack_array,
+    when,
+)
+
+
+class Target(Record):
+    """The part of C that one tile covers."""
+
+    c: Matrix
+    rows: Value
+    columns: Value
+    alpha: Real
+    beta: Real
+
+
+@routine
+def update(tile: Tile, order: Order, watching: bool, result: Pointer, target: Target) -> Value:
+    """Returns 1 if it is `watching` and wrote a value that is not finite, else 0."""
+    target = Target.local().copy_of(target)
+    if order is Order.COLUMNS:
+        result = _transposed(tile, result)
+        tile = tile.transposed
+        target.update(c=target.c.transposed(), rows=target.columns, columns=target.rows)
+    vectors = Vectors(tile.size, 1) if order is Order.SCATTERED else tile.vectors
+    result, c, reads = tile.b.elements(result), target.c, target.beta != 0
+    alpha, beta = (vectors.full(factor.convert(vectors.element)) for factor in (target.alpha, target.beta))
+    poison = Variable(vectors.full(0))
+
+    def combine(i: Value, j: Value | int, masked: bool) -> None:
+        place, mask = c.at(i, j), vectors.first(target.columns - j)
+        product = vectors.load(result + i * tile.nr + j)
+        value = Variable(alpha * product)
+        with when(reads):
+            if masked:  # the lanes beyond C compute 0 + beta * 1, which raises no flag
+                value.set(select(mask, value, 0) + beta * vectors.load_masked(place, mask, vectors.full(1)))
+            else:
+                value.add(beta * vectors.load(place))
+        if watching:
+            poison.add(value - value)
+        vectors.store_masked(place, mask, value) if masked else vectors.store(place, value)
+
+    if order is Order.SCATTERED:
+        with loop(target.rows) as i, loop(target.columns) as j:
+            combine(i, j, masked=False)
+    else:
+        with either(target.columns == tile.nr) as (whole, edge):
+            with whole, loop(target.rows) as i:
+                for offset in tile.b.vector_offsets:
+                    combine(i, offset, masked=False)
+            with edge, loop(target.rows) as i, loop(target.columns, step=vectors.lanes) as j:
+                combine(i, j, masked=True)
+    return select(vectors.every(poison == 0), 0, 1) if watching else constant(0)
+
+
+def _transposed(tile: Tile, result: Pointer) -> Pointer:
+    """Packing the rows of a tile as one panel transposes it."""
+    transposed = stack_array(tile.vectors.element, tile.mr * tile.nr)
+    rows = Matrix.local(data=result, row_step=tile.nr * tile.size, column_step=tile.size)
+    pack(
+        tile.a,
+        Order.ROWS,
+        False,
+        Block.local(source=rows, lines=tile.mr, depth=tile.nr, panels=transposed, panel_step=0),
+    )
+    return transposed

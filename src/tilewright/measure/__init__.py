@@ -1,0 +1,1 @@
+"""Timing and verification. Nothing here depends on the kernels that it judges."""

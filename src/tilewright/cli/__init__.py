@@ -1,0 +1,18 @@
+"""The `tilewright` command: one module for each subcommand, which only parses and prints."""
+
+import typer
+
+from tilewright.cli import bench, multiply
+
+app = typer.Typer(
+    help="Fast, verified matrix multiplication.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(bench.bench)
+app.command()(multiply.multiply)
+
+
+def main() -> None:
+    app()

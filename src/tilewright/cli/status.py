@@ -1,0 +1,19 @@
+"""Exit statuses, and the one line that explains bad input."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+FAILED = 1
+BAD_INPUT = 2
+
+
+@contextmanager
+def refusing_bad_input() -> Iterator[None]:
+    """Turn an error that the user can mend into one line on standard error and exit status 2."""
+    try:
+        yield
+    except (ValueError, OSError, MemoryError) as error:
+        typer.echo(f"tilewright: {' '.join(str(error).split()) or 'out of memory'}", err=True)
+        raise typer.Exit(BAD_INPUT) from None

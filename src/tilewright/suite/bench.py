@@ -1,0 +1,116 @@
+"""Time one product beside NumPy and the FMA peak, and verify it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import threadpoolctl
+
+from tilewright import settings
+from tilewright.cpu.paths import counting_paths
+from tilewright.cpu.peak import peak_workload
+from tilewright.machine import cores, processor
+from tilewright.machine.memory import available_memory
+from tilewright.measure.timing import time_in_turns
+from tilewright.measure.verification import verify
+from tilewright.products import matmul
+
+ROUNDS = 7
+
+
+@dataclass(frozen=True)
+class Case:
+    """An m x k matrix times a k x n matrix."""
+
+    m: int
+    n: int
+    k: int
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.k} @ {self.k}x{self.n} {self.dtype}"
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.m * self.n * self.k
+
+    def operands(self) -> tuple[np.ndarray, np.ndarray]:
+        """Standard normal data. Refuses at once a case that cannot fit in memory with two results."""
+        needed = (self.m * self.k + self.k * self.n + 2 * self.m * self.n) * np.dtype(self.dtype).itemsize
+        if needed > (available := available_memory()):
+            raise MemoryError(f"{self} needs {needed / 2**30:.1f} GiB of memory, and {available / 2**30:.1f} are free")
+        random = np.random.default_rng()
+        a, b = (random.standard_normal(shape, np.dtype(self.dtype)) for shape in ((self.m, self.k), (self.k, self.n)))
+        return a, b
+
+
+STANDARD_CASES = (Case(175, 150, 225, "float64"), Case(2048, 2048, 2048, "float64"), Case(8192, 8192, 8192, "float32"))
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    threads: int
+    arithmetic: str
+    samples: tuple[float, ...]
+    seconds: float  # the median
+    spread: float
+    gflops: float
+    effective: bool  # whether the rate counts operations that a faster scheme may have saved
+    peak_gflops: float
+    share_of_peak: float
+    numpy_gflops: float
+    numpy_threads: int | None
+    ratio_to_numpy: float
+    paths: dict[str, float]  # the share of the tiles that took each
+    verified: bool
+
+
+def _numpy_blas() -> dict[str, object]:
+    """NumPy loads its BLAS first, so it is the first that is not ours."""
+    libraries = [info for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas"]
+    others = [info for info in libraries if info["internal_api"] != "tilewright"]
+    return next((info for info in others if "numpy" in info["filepath"]), others[0] if others else {})
+
+
+def machine_summary() -> dict[str, str]:
+    """What every figure should be quoted with."""
+    blas = _numpy_blas()
+    return {
+        "cpu": processor.description(),
+        "isa": processor.this_processor().instruction_set(settings.current().isa).name,
+        "numpy": np.__version__,
+        "numpy_blas": f"{blas.get('internal_api', 'unknown')} {blas.get('version') or ''}".strip(),
+        "numpy_kernel": str(blas.get("architecture") or "unknown"),
+    }
+
+
+def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Result:
+    """Run the case under the current settings, with NumPy on as many threads."""
+    chosen = settings.current()
+    threads, isa = chosen.threads or cores.default_threads(), processor.this_processor().instruction_set(chosen.isa)
+    a, b = case.operands()
+    ours, theirs = (np.full((case.m, case.n), np.nan, case.dtype) for _ in range(2))
+    spin, spin_operations = peak_workload(isa, a.dtype, threads)
+    rivals = {"ours": lambda: matmul(a, b, ours), "numpy": lambda: a.dot(b, theirs), "peak": spin}
+    with threadpoolctl.threadpool_limits(threads), settings.config(threads=threads), counting_paths() as paths:
+        timings = time_in_turns(rivals, ROUNDS, after_round)
+        numpy_threads = _numpy_blas().get("num_threads")
+    rate, peak = case.operations / timings["ours"].median / 1e9, spin_operations / min(timings["peak"].samples) / 1e9
+    return Result(
+        case=case,
+        threads=threads,
+        arithmetic=chosen.arithmetic,
+        samples=timings["ours"].samples,
+        seconds=timings["ours"].median,
+        spread=timings["ours"].spread,
+        gflops=rate,
+        effective=chosen.arithmetic != "classical",
+        peak_gflops=peak,
+        share_of_peak=rate / peak,
+        numpy_gflops=case.operations / timings["numpy"].median / 1e9,
+        numpy_threads=numpy_threads if isinstance(numpy_threads, int) else None,
+        ratio_to_numpy=timings["numpy"].median / timings["ours"].median,
+        paths=paths,
+        verified=verify(a, b, ours),
+    )

@@ -16,8 +16,8 @@ import families
 import torch
 import triton
 
-from tilewright import settings
-from tilewright.cuda import products
+import tilewright as tw
+from tilewright.cuda.phases import timed
 
 ROUNDS = 15
 PARITY = 0.95
@@ -60,23 +60,13 @@ def cases():
 
 
 def seconds(product, a, b):
-    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    stream = torch.cuda.current_stream()
-    start.record(stream)
-    product(a, b)
-    stop.record(stream)
-    stop.synchronize()
-    return start.elapsed_time(stop) / 1e3
+    return timed(lambda: product(a, b))[0]
 
 
 def largest_ratios(a, b, *results):
     """As `families.largest_ratios`, over every entry, on the GPU. In float64 the reference is cuBLAS itself."""
     exact, unit = a.double() @ b.double(), torch.finfo(a.dtype).eps * (a.double().abs() @ b.double().abs())
     return [torch.where(c == exact, 0, (c - exact).abs() / unit).max().item() for c in results]
-
-
-def ours(a, b):
-    return products.matmul(a, b, None, settings.current())
 
 
 def main():
@@ -89,10 +79,9 @@ def main():
     print(f"{'':32}{'ms':>8}{'rate':>7}{'cuBLAS':>7}{'speed':>7}{'error':>7}{'cuBLAS':>7}  target")
     all_right = True
     for name, a, b, target in cases():
-        error, peer_error = largest_ratios(a, b, ours(a, b), a @ b)
+        error, peer_error = largest_ratios(a, b, tw.matmul(a, b), a @ b)
         right = families.keeps_promise(error, peer_error) and error <= 2 * peer_error
-        torch.cuda.synchronize()
-        rounds = [(seconds(ours, a, b), seconds(torch.matmul, a, b)) for _ in range(ROUNDS)]
+        rounds = [(seconds(tw.matmul, a, b), seconds(torch.matmul, a, b)) for _ in range(ROUNDS)]
         time, peer_time = map(statistics.median, zip(*rounds, strict=True))
         work, speed = 2e-12 * a.numel() * b.shape[-1], peer_time / time
         print(

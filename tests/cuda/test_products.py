@@ -111,20 +111,27 @@ def test_dtypes_promote_as_in_numpy(whole, left, right, keywords, result):
     assert_equal(matmul(a.to(left), b.to(right), **keywords), (a @ b).to(result))
 
 
+def test_gemm_works_in_the_precision_of_the_c_that_it_reads(whole):
+    a, c = whole(3, 3), whole(3, 3).double() + 2**-40
+    expected = (a @ a).double() + c
+    assert_equal(products.gemm(a, a, c, True, 1, GUARDED), expected)
+    assert_equal(products.gemm(a, a, None, 1j, 0, GUARDED), 1j * (a @ a))
+
+
 def test_an_output_of_another_dtype_follows_the_casting_rule(whole):
     a = whole(3, 3)
     assert_equal(matmul(a, a, a.double()), (a @ a).double())
     assert_equal(matmul(a, a, a.int(), casting="unsafe"), (a @ a).int())
-    with pytest.raises(TypeError, match="Cannot cast"):
+    with pytest.raises(TypeError, match="cannot cast float32 to int32"):
         matmul(a, a, a.int())
 
 
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: matmul(x, x[:2]), ValueError, "inner dimensions 3 and 2 differ"),
-        (lambda x: matmul(x, x[0, 0]), ValueError, "at least one dimension"),
-        (lambda x: matmul(x.expand(2, 3, 3), x.expand(4, 3, 3)), ValueError, "stacks do not broadcast"),
+        (lambda x: matmul(x, x[:2]), ValueError, "cannot be multiplied"),
+        (lambda x: matmul(x, x[0, 0]), ValueError, "cannot be multiplied"),
+        (lambda x: matmul(x.expand(2, 3, 3), x.expand(4, 3, 3)), ValueError, "broadcast"),
         (lambda x: matmul(x, x, x[:2]), ValueError, r"has shape \(3, 3\), but the output has \(2, 3\)"),
         (lambda x: matmul(x.expand(2, 3, 3), x, x), ValueError, "but the output has"),
         (lambda x: matmul(x, x, x[0].expand(3, 3)), ValueError, "share memory"),
@@ -134,9 +141,7 @@ def test_an_output_of_another_dtype_follows_the_casting_rule(whole):
         (lambda x: matmul(x, x.to_sparse()), TypeError, "dense"),
         (lambda x: matmul(x, x, axes=[]), TypeError, "not axes"),
         (lambda x: matmul(x, x.clone().requires_grad_()), ValueError, "no gradients"),
-        (lambda x: products.gemm(x, x, None, 1, 1, GUARDED), ValueError, "no c"),
-        (lambda x: products.gemm(x, x, x, 1j, 0, GUARDED), TypeError, "must be real"),
-        (lambda x: products.gemm(x, x, x, x, 0, GUARDED), TypeError, "alpha must be a number"),
+        (lambda x: products.gemm(x, x, x, 1j, 0, GUARDED), TypeError, "cannot cast complex64 to float32"),
     ],
 )
 def test_bad_input_is_refused_by_name(whole, call, error, message):

@@ -1,5 +1,17 @@
 """The CUDA back end; `products` holds its entry points. Only `plan` and `guard` work without PyTorch and Triton."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class DeviceError(ValueError):
     """A GPU was asked for and cannot be used."""
+
+
+@contextmanager
+def naming_the_extra() -> Iterator[None]:
+    """Surrounds the first import of anything that needs PyTorch or Triton."""
+    try:
+        yield
+    except ImportError as error:
+        raise DeviceError(f"a CUDA GPU needs PyTorch and Triton ({error}): pip install 'tilewright[cuda]'") from error

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from tilewright.measure.verification import product_shape
+
 Shape = tuple[int, ...]
 Array = TypeVar("Array", torch.Tensor, np.ndarray[Any, Any])
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
-# cuBLAS counts rows and columns in 32 bits. The number of elements is not limited.
-MAX_LENGTH = 2**31 - 1
 
 
 @functools.cache
@@ -21,40 +21,32 @@ def dtype_name(dtype: Any) -> str:
 
 
 @functools.cache
-def working_dtype(a: Any, b: Any, out: Any, dtype: Any = None, casting: Any = "same_kind") -> torch.dtype:
-    """The dtype in which to multiply, given those of the operands, that of the output if any, and the keywords."""
-    names = [None if x is None else dtype_name(x) for x in (a, b, out, dtype)]
-    # NumPy has no bfloat16, which promotes like float32 beside anything but itself.
-    *given, wanted = (np.dtype(name.replace("bfloat16", "float32")) if name else None for name in names)
-    resolved = np.matmul.resolve_dtypes(tuple(given), signature=(None, None, wanted), casting=casting)
-    name = names[3] or ("bfloat16" if names[0] == names[1] == "bfloat16" else resolved[2].name)
+def working_dtype(inputs: tuple[Any, ...], factors: Any, out: Any, dtype: Any, casting: Any) -> torch.dtype:
+    """The dtype in which to multiply arrays of the dtypes `inputs`, scaled by Python numbers of the type `factors`."""
+    if dtype is not None:
+        name = dtype_name(dtype)
+    elif factors is not complex and {*map(dtype_name, inputs)} == {"bfloat16"}:
+        name = "bfloat16"
+    else:
+        name = np.result_type(*map(_in_numpy, inputs), factors()).name
     if name not in DTYPES:
         raise TypeError(f"a GPU multiplies {', '.join(DTYPES)}, not {name}: convert the operands, or use the CPU")
     working: torch.dtype = getattr(torch, name)
+    for source, target in [(x, working) for x in inputs] + ([] if out is None else [(working, out)]):
+        if not np.can_cast(_in_numpy(source), _in_numpy(target), casting):
+            raise TypeError(f"cannot cast {dtype_name(source)} to {dtype_name(target)} under the rule {casting!r}")
     return working
 
 
 @functools.lru_cache(maxsize=1024)
 def result_shape(a: Shape, b: Shape, out: Shape | None) -> Shape:
-    """The shape of a @ b. An output may have a larger stack, to which the operands' stacks broadcast."""
-    if not a or not b:
-        raise ValueError("the operands of a matrix product need at least one dimension")
-    operands = f"shapes {tuple(a)} and {tuple(b)}"
-    if a[-1] != (depth := b[-2] if len(b) > 1 else b[0]):
-        raise ValueError(f"cannot multiply {operands}: the inner dimensions {a[-1]} and {depth} differ")
-    if not _broadcast(a[:-2], b[:-2]):
-        raise ValueError(f"cannot multiply {operands}: the stacks do not broadcast")
-    stack = np.broadcast_shapes(a[:-2], b[:-2])
-    core = (*a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    """The shape of a @ b. An output may have a larger stack, to which the product's broadcasts."""
+    shape = product_shape("matmul", np.broadcast_to(0, a), np.broadcast_to(0, b))
     if out is None:
-        return (*stack, *core)
-    out_stack = tuple(out[: len(out) - len(core)])
-    if (
-        (*out_stack, *core) != out
-        or not _broadcast(stack, out_stack)
-        or np.broadcast_shapes(stack, out_stack) != out_stack
-    ):
-        raise ValueError(f"the product of {operands} has shape {(*stack, *core)}, but the output has {tuple(out)}")
+        return shape
+    extra, stacked = len(out) - len(shape), max(len(a), len(b)) - 2
+    if extra < 0 or any(n != out[extra + axis] and (n != 1 or axis >= stacked) for axis, n in enumerate(shape)):
+        raise ValueError(f"the product of {tuple(a)} and {tuple(b)} has shape {shape}, but the output has {tuple(out)}")
     return out
 
 
@@ -67,5 +59,6 @@ def as_matrices(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
     return a, b, c
 
 
-def _broadcast(x: Shape, y: Shape) -> bool:
-    return all(p == q or 1 in (p, q) for p, q in zip(reversed(x), reversed(y), strict=False))
+def _in_numpy(dtype: Any) -> np.dtype[Any]:
+    """NumPy has no bfloat16, which promotes like float32 beside anything but itself."""
+    return np.dtype(dtype_name(dtype).replace("bfloat16", "float32"))

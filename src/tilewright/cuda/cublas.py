@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# cuBLAS counts rows and columns in 32 bits. The number of elements is not limited.
+MAX_LENGTH = 2**31 - 1
+
 # PyTorch's switches are global, so one of our threads must not restore them under another.
 _lock = threading.Lock()
 _switches = torch.backends.cuda.matmul

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tilewright import streaming
 from tilewright.cuda import DeviceError, resident
-from tilewright.cuda.contract import MAX_LENGTH
+from tilewright.cuda.cublas import MAX_LENGTH
 from tilewright.settings import Settings
 
 # Copies pass through page-locked pieces of this size. One core fills them at a fraction of the bus's rate.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tilewright.cuda import cublas, launch
-from tilewright.cuda.contract import MAX_LENGTH, dtype_name
+from tilewright.cuda.contract import dtype_name
 from tilewright.cuda.plan import Capability, plan
 
 
@@ -25,28 +25,35 @@ def multiply_into(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex
     c.copy_(result)
 
 
-def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex, arithmetic: str) -> None:
-    """c = alpha * a @ b + beta * c on the current stream, for matrices or stacks that broadcast to c's.
+def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex, arithmetic: str) -> bool:
+    """c = alpha * a @ b + beta * c on the current stream. Returns whether the split kernels did all of it.
 
-    All three have one dtype, c overlaps neither operand, and it is contiguous if it is a stack.
+    The operands are matrices, or stacks that broadcast to c's. All three have one dtype, c overlaps neither operand,
+    and it is contiguous if it is a stack.
     """
-    if alpha == 0 or a.numel() == 0 or c.numel() == 0:
+    *stack, m, n = c.shape
+    k = a.shape[-1]
+    if alpha == 0 or 0 in (*stack, m, n, k):
         c.zero_() if beta == 0 else c.mul_(beta)
-        return
-    if c.ndim > 2:
+        return False
+    if max(m, n, k) > cublas.MAX_LENGTH:
+        raise ValueError(f"cuBLAS takes matrices of at most {cublas.MAX_LENGTH} rows and columns")
+    if stack:
         a, b, c = _flatten(a, b, c)
-    *_, m, n = c.shape
-    tiling = plan(m, n, a.shape[-1], dtype_name(c.dtype), arithmetic, capability(c.device)).tiling
+        m = c.shape[-2]
+    tiling = plan(m, n, k, dtype_name(c.dtype), arithmetic, capability(c.device)).tiling
     if tiling is None:
         cublas.multiply(a, b, c, alpha, beta)
-        return
-    with torch.cuda.device_of(c):
+        return False
+    with torch.cuda.device(c.device):
         # The host reads the guard's verdict, which it cannot do while a CUDA graph is being recorded.
-        recording = c.is_cuda and torch.cuda.is_current_stream_capturing()
-        a, b = a.resolve_neg(), b.resolve_neg()
+        recording = torch.cuda.is_current_stream_capturing()
+        a, b, all_split = a.resolve_neg(), b.resolve_neg(), True
         for x, y, z in zip(a, b, c, strict=True) if c.ndim > 2 else [(a, b, c)]:
             if recording or not launch.multiply(x, y, z, float(alpha.real), float(beta.real), tiling):
                 cublas.multiply(x, y, z, alpha, beta)
+                all_split = False
+    return all_split
 
 
 @functools.cache
@@ -67,6 +74,6 @@ def _flatten(a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     *stack, m, n = c.shape
     k = a.shape[-1]
     a = a.expand(*stack, m, k)
-    if b.numel() == k * n and math.prod(stack) * m <= MAX_LENGTH:
+    if b.numel() == k * n and math.prod(stack) * m <= cublas.MAX_LENGTH:
         return a.reshape(-1, k), b.view(k, n), c.view(-1, n)
     return a.reshape(-1, m, k), b.expand(*stack, k, n).reshape(-1, k, n), c.view(-1, m, n)

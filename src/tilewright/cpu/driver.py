@@ -14,9 +14,10 @@ Every entry of C is summed in the same order whichever region holds it, so the t
 import ctypes
 
 from tilewright.cpu import guard, paths
+from tilewright.cpu.classical import Panels
 from tilewright.cpu.packing import Block
 from tilewright.cpu.records import Job, Matrix, Packing
-from tilewright.cpu.strassen import Step, Term, Terms
+from tilewright.cpu.strassen import MAX_LEVELS, Step, Terms
 from tilewright.cpu.tiles import Order, Tile
 from tilewright.cpu.update import Target
 from tilewright.jit import (
@@ -31,6 +32,7 @@ from tilewright.jit import (
     routine,
     select,
     spans,
+    stack_array,
     when,
 )
 from tilewright.jit.interpreter import GAVE_UP, poll_signals
@@ -105,32 +107,37 @@ class _Region:
         self, a: Pointer, b: Pointer, depth: Value, terms: Terms, c: Matrix, height: Value, width: Value, first: Value
     ) -> None:
         job, program, tile = self.job, self.program, self.tile
-        target = Target.local(c=c)
-        with spans(height, tile.mr) as (i, rows), spans(width, tile.nr) as (j, columns):
-
-            def corner(term: Term) -> Pointer:
-                return c.at(i + term.row * program.shape.m, j + term.column * program.shape.n)
-
-            with terms.each() as (_, term):
-                self.prefetch(corner(term), c)
-            edge = select(rows < tile.mr, 2, 0) + select(columns < tile.nr, 1, 0)
-            kernel = Pointer.at(program.kernels.pointer.to(INDEX)[edge])
-            panels = a + i // tile.mr * program.a.panel_step, b + j // tile.nr * program.b.panel_step
-            self.paired.add(call(kernel, *panels, depth, self.workspace, returns=INDEX))
-            self.tiles.add(1)
-            with terms.each() as (_, term):
-                target.c.data = corner(term)
-                target.update(rows=rows, columns=columns, alpha=job.alpha * term.sign)
-                target.beta = select(first & (term.first != 0), job.beta, 1)
-                with when(call(program.update_tile, self.workspace, target, returns=INDEX) != 0):
-                    job.outcome.fail(GAVE_UP)
+        targets = stack_array(INDEX, Target.words * 2**MAX_LEVELS)  # of the current tile, in each block of C
+        origins = stack_array(INDEX, 2**MAX_LEVELS)
+        with terms.each() as (number, term):
+            origins[number] = c.at(term.row * program.shape.m, term.column * program.shape.n).address
+            beta = select(first & (term.first != 0), job.beta, 1)
+            Target(targets + number * Target.words).update(c=c, alpha=job.alpha * term.sign, beta=beta)
+        count, panels = terms.count, Panels.local(depth=depth, result=self.workspace)
+        with spans(height, tile.mr) as (i, rows):
+            panels.a = a + i // tile.mr * program.a.panel_step
+            panels.update(b=b, upcoming=panels.a + (program.a.panel_step - program.a.header))
+            kernels = program.kernels.pointer.to(INDEX) + select(rows < tile.mr, 2, 0)
+            with spans(width, tile.nr) as (j, columns):
+                offset = i * c.row_step + j * c.column_step
+                with loop(count) as number:
+                    self.prefetch(Pointer.at(origins[number] + offset), c)
+                self.paired.add(call(Pointer.at(kernels[select(columns < tile.nr, 1, 0)]), panels, returns=INDEX))
+                self.tiles.add(1)
+                with loop(count) as number:
+                    target = Target(targets + number * Target.words).update(rows=rows, columns=columns)
+                    target.c.data = Pointer.at(origins[number] + offset)
+                    with when(call(program.update_tile, self.workspace, target, returns=INDEX) != 0):
+                        job.outcome.fail(GAVE_UP)
+                panels.update(b=panels.b + program.b.panel_step, upcoming=panels.upcoming + depth * tile.prefetch_rate)
 
     def prefetch(self, corner: Pointer, c: Matrix) -> None:
         """Start to fetch a tile of C, which is needed only after the micro-kernel."""
         tile, step = (self.tile.transposed, c.column_step) if self.order is Order.COLUMNS else (self.tile, c.row_step)
-        with loop(tile.mr) as i:
+        for _ in range(tile.mr):
             for offset in (*range(0, tile.nr * tile.size, CACHE_LINE), tile.nr * tile.size - 1):
-                (corner + i * step + offset).prefetch(level=2)
+                (corner + offset).prefetch()
+            corner += step
 
 
 @routine

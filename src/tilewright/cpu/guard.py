@@ -19,12 +19,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.cpu.classical import multiply_panels
-from tilewright.cpu.paired import CHUNK, ROUND, multiply_pairs
-from tilewright.cpu.tiles import Panel, Tile
+from tilewright.cpu.classical import Panels, multiply_panels
+from tilewright.cpu.paired import ROUND, chunk_steps, multiply_pairs
+from tilewright.cpu.tiles import Accumulators, Panel, Tile
 from tilewright.cpu.tuning import Form
 from tilewright.jit import (
     INDEX,
+    Number,
     Pointer,
     Value,
     Variable,
@@ -128,7 +129,7 @@ def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
         return values
 
     rounds = depth - depth % ROUND
-    with spans(rounds, CHUNK) as (start, steps):
+    with spans(rounds, chunk_steps(depth)) as (start, steps):
         running, first_noise = Variable(vectors.full(0)), Variable(noise)
         noise.set(1)
         with loop(start + steps, start, step=ROUND) as k:
@@ -183,10 +184,10 @@ def unscaled(panel: Panel, elements: Pointer, depth: Value, spare: Pointer) -> P
 class _Pair:
     """The findings on two scaled panels, as vectors that line up with the rows of their tile."""
 
-    def __init__(self, tile: Tile, a: Pointer, b: Pointer, result: Pointer) -> None:
-        self.tile, self.a, self.b, self.result = tile, a, b, tile.b.elements(result)
+    def __init__(self, tile: Tile, panels: Panels) -> None:
+        self.tile, self.a, self.b = tile, panels.a, panels.b
 
-    def row(self, name: str, i: Value) -> Value:
+    def row(self, name: str, i: Number) -> Value:
         return self.tile.vectors.broadcast(_finding(self.tile.a, self.a, name) + i)
 
     def columns(self, name: str) -> list[Value]:
@@ -194,54 +195,68 @@ class _Pair:
 
     def passes(self) -> Value:
         vectors, columns = self.tile.vectors, [self.columns(name) for name in ("clip", "surplus", "noise")]
-        margin = Variable(vectors.full(0))
-        with loop(self.tile.mr) as i:
+        margins = []
+        for i in range(self.tile.mr):
             clip_a, surplus_a, noise_a = (self.row(name, i) for name in ("clip", "surplus", "noise"))
             for clip_b, surplus_b, noise_b in zip(*columns, strict=True):
                 bound = fused(clip_b, surplus_a, clip_a * surplus_b)
-                margin.set(minimum(margin, fused(bound, abs(bound), -noise_a) - noise_b))
-        return vectors.every(margin >= 0)
+                margins.append(fused(bound, abs(bound), -(noise_a + noise_b)))
+        return vectors.every(_tree(margins, minimum) >= 0)
 
-    def finish(self, part: Tile, paired: bool) -> None:
-        """Take the lines' own terms out of a paired tile, and undo the scaling."""
-        tile, vectors = self.tile, self.tile.vectors
-        scales, corrections = self.columns("scale"), [value - _BIAS for value in self.columns("correction")]
-        with loop(part.mr) as i:
-            for offset, scale, correction in zip(part.b.vector_offsets, scales, corrections, strict=False):
-                place = self.result + i * tile.nr + offset
-                values = vectors.load(place)
-                if paired:
-                    values = values - (self.row("correction", i) + correction) - _BIAS
-                vectors.store(place, values * (self.row("scale", i) * scale))
+    def correct(self, c: Accumulators) -> None:
+        """Take the lines' own terms out of a paired tile."""
+        columns = [correction - _BIAS for correction in self.columns("correction")]
+        for i, totals in enumerate(c):
+            row = self.row("correction", i)
+            for total, column in zip(totals, columns, strict=True):
+                total.set(total - (row + column) - _BIAS)
+
+    def store_unscaled(self, c: Accumulators, result: Pointer) -> None:
+        columns = self.columns("scale")
+        for i, totals in enumerate(c):
+            row = self.row("scale", i)
+            for total, column in zip(totals, columns, strict=False):
+                total.set(total * (row * column))
+        for place, total in self.tile.places(result, c):
+            self.tile.vectors.store(place, total)
 
 
 def spare_bytes(tile: Tile, depth: int) -> int:
-    """The room that `multiply_guarded` needs after the tile at `result`."""
+    """The room that these micro-kernels need after the tile at `result`."""
     return (tile.mr + tile.nr) * depth * tile.size
 
 
+def _both_scaled(panels: Panels) -> Value:
+    return (state(panels.a)[0] == SCALED) & (state(panels.b)[0] == SCALED)
+
+
 @routine
-def multiply_guarded(tile: Tile, form: Form, a: Pointer, b: Pointer, depth: Value, result: Pointer) -> Value:
+def multiply_guarded(tile: Tile, form: Form, panels: Panels) -> Value:
     """A micro-kernel that pairs if the guard allows. Once one panel is unfit, the other is not even examined."""
-    for panel, elements, other in ((tile.a, a, b), (tile.b, b, a)):
+    own = panels.private()
+    for panel, elements, other in ((tile.a, own.a, own.b), (tile.b, own.b, own.a)):
         with when((state(elements)[0] == FRESH) & (state(other)[0] != UNFIT)):
-            examine(panel, elements, depth)
-    pair = _Pair(tile, a, b, result)
-    with when((state(a)[0] == SCALED) & (state(b)[0] == SCALED)), when(pair.passes()):
-        multiply_pairs(tile, form, a, b, depth, result)
-        pair.finish(tile, paired=True)
+            examine(panel, elements, own.depth)
+    pair = _Pair(tile, own)
+    with when(_both_scaled(own)), when(pair.passes()):
+        c = multiply_pairs(tile, form, own)
+        pair.correct(c)
+        pair.store_unscaled(c, own.result)
         give(1)
-    return multiply_unpaired(tile, tile, a, b, depth, result)
+    return multiply_unpaired(tile, tile, panels)
 
 
 @routine
-def multiply_unpaired(tile: Tile, part: Tile, a: Pointer, b: Pointer, depth: Value, result: Pointer) -> Value:
-    """The classical micro-kernel's exact result, from panels that the guard may have scaled."""
-    with when((state(a)[0] == SCALED) & (state(b)[0] == SCALED)):
-        multiply_panels(tile, part, a, b, depth, result)
-        _Pair(tile, a, b, result).finish(part, paired=False)
+def multiply_unpaired(tile: Tile, part: Tile, panels: Panels) -> Value:
+    """The classical micro-kernel's very bits, from panels that the guard may have scaled."""
+    with when(_both_scaled(panels)):
+        multiply_panels(tile, part, panels)
+        c = part.zeros()
+        for place, total in tile.places(panels.result, c):
+            total.set(tile.vectors.load(place))
+        _Pair(tile, panels).store_unscaled(c, panels.result)
         give(0)
-    spare = result + tile.bytes
-    b = unscaled(tile.b, b, depth, spare)
-    a = unscaled(tile.a, a, depth, spare + depth * tile.nr * tile.size)
-    return multiply_panels(tile, part, a, b, depth, result)
+    plain, spare = panels.private(), panels.result + tile.bytes
+    plain.b = unscaled(tile.b, panels.b, panels.depth, spare)
+    plain.a = unscaled(tile.a, panels.a, panels.depth, spare + panels.depth * tile.nr * tile.size)
+    return multiply_panels(tile, part, plain)

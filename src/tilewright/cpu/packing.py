@@ -46,7 +46,7 @@ class _Packer:
     block: Block
 
     def __post_init__(self) -> None:
-        block = self.block = Block.local().copy_of(self.block)  # a private copy lives in registers
+        block = self.block = self.block.private()
         self.source, self.lines, self.depth = block.source, block.lines, block.depth
         self.sign = block.sign.convert(self.panel.vectors.element)
 
@@ -89,7 +89,7 @@ class _Packer:
             ahead = self.source.row_step * group
             with loop(whole, step=registers.lanes) as k:
                 for run in runs:
-                    (run + k).plus_bytes(ahead).prefetch(level=2)
+                    (run + k).plus_bytes(ahead).prefetch()
                 steps = target + k * panel.width
                 for index, values in enumerate(interleave([registers.load(run + k) for run in runs])):
                     self.put(registers, steps + index * max(panel.width, registers.lanes), values)

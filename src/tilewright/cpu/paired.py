@@ -9,16 +9,17 @@ The last two terms belong to one row of A or one column of B, so `guard` sums th
 A *triple* is one pair and one plain multiply-add: two adds and two FMAs, which keeps all four pipes busy.
 
 Two things keep the extra terms from costing accuracy. Triples alternate between the two forms, so that the terms
-cancel even in data with a mean. And the accumulators start afresh every `CHUNK` steps, so that they stay small.
+cancel even in data with a mean. And the accumulators start afresh with each *chunk* of steps, so that they stay small.
 """
 
-from tilewright.cpu.classical import add_step
+import functools
+
+from tilewright.cpu.classical import Panels, add_step
 from tilewright.cpu.tiles import Accumulators, Tile
 from tilewright.cpu.tuning import Form
-from tilewright.jit import Pointer, Value, assembly, loop, routine, spans
+from tilewright.jit import Pointer, Value, assembly, loop, maximum, spans
 
 ROUND = 6  # steps in two triples, one of each form
-CHUNK = 8 * ROUND
 
 
 class _Instructions:
@@ -42,35 +43,48 @@ class _Instructions:
 
 def _add_triple(tile: Tile, do: _Instructions, c: Accumulators, b: Pointer, first: int, join: str) -> None:
     """Steps `first` to `first + 2`. With `vsub` the pair is (b1 - a0)*(b0 - a1), and is subtracted."""
-    b0, b1 = (tile.b.step(b + (first + step) * tile.nr) for step in (0, 1))
-    for i, totals in enumerate(c):
+    b_row = functools.cache(lambda step: tile.b.step(b + (first + step) * tile.nr))
+
+    def pair(i: int) -> None:
         a0, a1 = (do.element((first + step) * tile.mr + i) for step in (0, 1))
-        for j, total in enumerate(totals):
-            left, right = do(join, b1[j], a0), do(join, b0[j], a1)
-            total.set(do("vfmadd231" if join == "vadd" else "vfnmadd231", left, right, total))
-    b2 = tile.b.step(b + (first + 2) * tile.nr)
-    for i, totals in enumerate(c):
+        for total, b0, b1 in zip(c[i], b_row(0), b_row(1), strict=True):
+            total.set(do("vfmadd231" if join == "vadd" else "vfnmadd231", do(join, b1, a0), do(join, b0, a1), total))
+
+    def plain(i: int) -> None:
         a2 = do.element((first + 2) * tile.mr + i)
-        for j, total in enumerate(totals):
-            total.set(do("vfmadd231", b2[j], a2, total))
+        for total, b2 in zip(c[i], b_row(2), strict=True):
+            total.set(do("vfmadd231", b2, a2, total))
+
+    # An even mix of adds and FMAs is best, each accumulator's two FMAs far apart; but it needs a third row of B.
+    mixed = tile.isa.registers >= (tile.mr + 3) * len(c[0]) + 4
+    for i in range(tile.mr):
+        pair(i)
+        if mixed:
+            plain((i + tile.mr // 2) % tile.mr)
+    for i in range(0 if mixed else tile.mr):
+        plain(i)
 
 
-@routine
-def multiply_pairs(tile: Tile, form: Form, a: Pointer, b: Pointer, depth: Value, result: Pointer) -> None:
+def chunk_steps(depth: Value) -> Value:
+    """Rounding errors are least with about 8 chunks, and with fewer than 48 steps they would cost too much time."""
+    return maximum(depth // (8 * ROUND), 8) * ROUND
+
+
+def multiply_pairs(tile: Tile, form: Form, panels: Panels) -> Accumulators:
     """One tile of the product of two panels, with the terms that belong to one line still in it."""
-    a, b, vectors = tile.a.elements(a), tile.b.elements(b), tile.vectors
-    rounds = depth - depth % ROUND
-    c = tile.zeros()
+    a, b, depth, vectors = tile.a.elements(panels.a), tile.b.elements(panels.b), panels.depth, tile.vectors
+    rounds, c = depth - depth % ROUND, tile.zeros()
     with loop(depth, rounds) as k:
         add_step(tile, c, a + k * tile.mr, b + k * tile.nr)
-    for place, total in tile.places(result, c):
-        vectors.store(place, total)
-
-    with spans(rounds, CHUNK) as (start, steps):
-        c = tile.zeros()
+    with spans(rounds, chunk_steps(depth)) as (start, steps):
+        for place, total in tile.places(panels.result, c):
+            vectors.store(place, total)
+            total.set(0)
         with loop(start + steps, start, step=ROUND) as k:
             do, b_k = _Instructions(tile, form, a + k * tile.mr), b + k * tile.nr
+            panels.prefetch(tile, k, ROUND)
             _add_triple(tile, do, c, b_k, 0, "vadd")
             _add_triple(tile, do, c, b_k, 3, "vsub")
-        for place, total in tile.places(result, c):
-            vectors.store(place, vectors.load(place) + total)
+        for place, total in tile.places(panels.result, c):
+            total.add(vectors.load(place))
+    return c

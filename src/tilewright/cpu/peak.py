@@ -16,7 +16,7 @@ _ROUNDS = 250_000  # about a millisecond
 
 def _chains(isa: InstructionSet) -> int:
     """Enough independent sums to hide the latency of every pipe, and few enough for the registers."""
-    return 24 if isa.name in ("avx512", "neon") else 12
+    return isa.registers * 3 // 4
 
 
 @routine

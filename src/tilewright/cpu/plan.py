@@ -9,7 +9,6 @@ from tilewright.cpu.tiles import Order, Tile
 from tilewright.machine.processor import Processor
 from tilewright.settings import Settings
 
-_PACKED_A_BYTES = 16 << 20  # for each thread; B is packed once for every block of A, so large is good
 _THREAD_WORK = 600_000  # bytes of multiply-adds that repay one more thread: about 2 microseconds' worth
 _LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 160, 128  # below these the guard costs more than pairing saves
 _LEAST_STRASSEN_SIDE = 1024
@@ -120,11 +119,11 @@ def _plan(problem: Problem, settings: Settings, processor: Processor, levels: in
     problem = problem.transposed if swapped else problem
 
     # kc shapes the sums, so it must not depend on the threads or the strides.
-    kc = _even_size(problem.k, core.depth_bytes // size, paired.ROUND)
+    kc = _even_size(problem.k, core.depth, paired.ROUND)
     columns_in_l2 = int(processor.l2_bytes * core.l2_fraction) // (kc * size)
     work = problem.count * problem.m * problem.n * max(problem.k, 8) * size * 7**levels
     threads = max(1, min(settings.threads or 1, work // _THREAD_WORK))
-    region_rows, region_columns = _regions(problem, tile, _PACKED_A_BYTES // (kc * size + 64), threads)
+    region_rows, region_columns = _regions(problem, tile, core.packed_a_bytes // (kc * size + 64), threads)
     one_region = region_rows >= problem.m and region_columns >= problem.n
     return Plan(
         problem=problem,

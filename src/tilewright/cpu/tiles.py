@@ -78,6 +78,11 @@ class Tile:
         return self.mr * self.nr * self.size
 
     @property
+    def prefetch_rate(self) -> int:
+        """Bytes for each step of k, at which three or four tiles fetch the next panel of A."""
+        return self.mr * self.size // 3
+
+    @property
     def transposed(self) -> "Tile":
         return Tile(self.isa, self.size, self.nr, self.mr)
 

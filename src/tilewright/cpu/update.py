@@ -16,7 +16,6 @@ from tilewright.jit import (
     routine,
     select,
     stack_array,
-    when,
 )
 
 
@@ -33,39 +32,44 @@ class Target(Record):
 @routine
 def update(tile: Tile, order: Order, watching: bool, result: Pointer, target: Target) -> Value:
     """Returns 1 if it is `watching` and wrote a value that is not finite, else 0."""
-    target = Target.local().copy_of(target)
+    target = target.private()
     if order is Order.COLUMNS:
         result = _transposed(tile, result)
         tile = tile.transposed
         target.update(c=target.c.transposed(), rows=target.columns, columns=target.rows)
     vectors = Vectors(tile.size, 1) if order is Order.SCATTERED else tile.vectors
-    result, c, reads = tile.b.elements(result), target.c, target.beta != 0
+    result, c = tile.b.elements(result), target.c
     alpha, beta = (vectors.full(factor.convert(vectors.element)) for factor in (target.alpha, target.beta))
     poison = Variable(vectors.full(0))
 
-    def combine(i: Value, j: Value | int, masked: bool) -> None:
-        place, mask = c.at(i, j), vectors.first(target.columns - j)
-        product = vectors.load(result + i * tile.nr + j)
-        value = Variable(alpha * product)
-        with when(reads):
-            if masked:  # the lanes beyond C compute 0 + beta * 1, which raises no flag
-                value.set(select(mask, value, 0) + beta * vectors.load_masked(place, mask, vectors.full(1)))
-            else:
-                value.add(beta * vectors.load(place))
+    def combine(place: Pointer, product: Pointer, reads: bool, lanes: Value | None = None) -> None:
+        value, mask = alpha * vectors.load(product), None if lanes is None else vectors.first(lanes)
+        if reads and mask is None:
+            value = value + beta * vectors.load(place)
+        elif reads and mask is not None:  # the lanes beyond C compute 0 + beta * 1, which raises no flag
+            value = select(mask, value, 0) + beta * vectors.load_masked(place, mask, vectors.full(1))
         if watching:
             poison.add(value - value)
-        vectors.store_masked(place, mask, value) if masked else vectors.store(place, value)
+        vectors.store(place, value) if mask is None else vectors.store_masked(place, mask, value)
 
-    if order is Order.SCATTERED:
-        with loop(target.rows) as i, loop(target.columns) as j:
-            combine(i, j, masked=False)
-    else:
+    def combine_all(reads: bool) -> None:
+        if order is Order.SCATTERED:
+            with loop(target.rows) as i, loop(target.columns) as j:
+                combine(c.at(i, j), result + i * tile.nr + j, reads)
+            return
         with either(target.columns == tile.nr) as (whole, edge):
             with whole, loop(target.rows) as i:
+                row, products = tile.b.elements(c.at(i, 0)), result + i * tile.nr
                 for offset in tile.b.vector_offsets:
-                    combine(i, offset, masked=False)
+                    combine(row + offset, products + offset, reads)
             with edge, loop(target.rows) as i, loop(target.columns, step=vectors.lanes) as j:
-                combine(i, j, masked=True)
+                combine(c.at(i, j), result + i * tile.nr + j, reads, target.columns - j)
+
+    with either(target.beta == 0) as (overwrite, add):
+        with overwrite:
+            combine_all(reads=False)
+        with add:
+            combine_all(reads=True)
     return select(vectors.every(poison == 0), 0, 1) if watching else constant(0)
 
 

@@ -80,6 +80,10 @@ class Record:
             self.pointer.to(INDEX)[word] = other.pointer.to(INDEX)[word]
         return self
 
+    def private(self) -> Self:
+        """A copy that no store can change by accident, so that its fields stay in registers."""
+        return self.local().copy_of(self)
+
     def place(self, field: str) -> Pointer:
         """Where a field lies, for atomic operations and for C functions that fill it in."""
         return self.pointer.plus_bytes(getattr(self.layout, field).offset).to(INDEX)

@@ -172,9 +172,9 @@ class Pointer:
     def __setitem__(self, offset: Number, value: Number) -> None:
         builder().store(constant(value, self.element).ir, (self + offset).ir, align=1)
 
-    def prefetch(self, level: int = 1) -> None:
-        """Ask for this line in the given level of cache. Any address is safe."""
-        hints = [constant(hint, INT) for hint in (0, 4 - level, 1)]  # for reading, how near, data
+    def prefetch(self) -> None:
+        """Ask for this line in the L1 cache; Zen 5 all but ignores a request for L2. Any address is safe."""
+        hints = [constant(hint, INT) for hint in (0, 3, 1)]  # for reading, nearest, data
         intrinsic("prefetch", VOID, [ADDRESS], self, *hints)
 
     def atomic_load(self) -> Value:

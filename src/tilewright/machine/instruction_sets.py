@@ -13,17 +13,18 @@ class InstructionSet:
     architecture: str | None  # as `platform.machine()` spells it; None for whatever Python runs on
     features: tuple[str, ...]  # LLVM's names
     vector_bytes: int
+    registers: int
 
 
-GENERIC = InstructionSet("generic", None, (), 16)
+GENERIC = InstructionSet("generic", None, (), 16, 16)
 
 # Widest first: the first that the CPU has is the default.
 INSTRUCTION_SETS = {
     isa.name: isa
     for isa in (
-        InstructionSet("avx512", "x86_64", ("avx512f", "avx512vl", "avx512dq", "avx512bw", "bmi2"), 64),
-        InstructionSet("avx2", "x86_64", ("avx2", "fma"), 32),
-        InstructionSet("neon", "aarch64", ("neon",), 16),
+        InstructionSet("avx512", "x86_64", ("avx512f", "avx512vl", "avx512dq", "avx512bw", "bmi2"), 64, 32),
+        InstructionSet("avx2", "x86_64", ("avx2", "fma"), 32, 16),
+        InstructionSet("neon", "aarch64", ("neon",), 16, 32),
         GENERIC,
     )
 }

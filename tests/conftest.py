@@ -1,0 +1,64 @@
+import dataclasses
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import tilewright as tw
+from tilewright.cpu import dispatch, tuning
+from tilewright.machine.instruction_sets import available
+from tilewright.machine.processor import this_processor
+
+# The same examples in every run. There is no deadline, because any example may have to compile a kernel.
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def tuned(monkeypatch):
+    """`tuned(depth=12)` changes fields of this CPU's `tuning.Core` until the test ends."""
+
+    def tune(**core_fields):
+        processor = this_processor()
+        monkeypatch.setitem(tuning.CORES, processor.core, dataclasses.replace(tuning.core(processor), **core_fields))
+        dispatch.forget_programs()
+
+    yield tune
+    dispatch.forget_programs()
+
+
+@pytest.fixture
+def tiny_blocks(tuned):
+    """Blocks so small that a product with sides of a hundred goes round every loop several times."""
+    tuned(depth=12, packed_a_bytes=4096, l2_fraction=0.001)
+
+
+@pytest.fixture(params=[isa.name for isa in available()])
+def isa(request):
+    """Runs the test on each instruction set that this CPU has."""
+    with tw.config(isa=request.param):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs a script, with `np` and `tw` imported, in a new process that has only the given thread and other settings.
+
+    Returns what it printed. A crash, a hang or an exception fails the test.
+    """
+
+    def run(script, **variables):
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("TILEWRIGHT_", "OMP_NUM_"))
+        }
+        fixed = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
+        command = [sys.executable, "-c", "import numpy as np, tilewright as tw\n" + textwrap.dedent(script)]
+        done = subprocess.run(command, env=inherited | fixed | variables, capture_output=True, text=True, timeout=60)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run

@@ -43,5 +43,6 @@ def verdicts(monkeypatch, tiling):
         return taken[-1]
 
     monkeypatch.setattr(resident, "plan", eager_plan)
+    monkeypatch.setattr(resident, "is_plain", lambda a, b, arithmetic: False)
     monkeypatch.setattr(launch, "multiply", record)
     return taken

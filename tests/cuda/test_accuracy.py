@@ -30,7 +30,7 @@ def test_every_family_keeps_the_promise_or_has_cublass_bits(verdicts, name, k):
     if verdicts == [True]:
         assert_within_promise_and_bound(a, b, ours, peer)
     else:
-        assert name not in ("uniform", "graded rows" if k > 1000 else "large mean")
+        assert name not in ("normal", "uniform", "large mean", "graded rows", "graded columns", "zero lines")
         np.testing.assert_array_equal(ours, peer)
 
 
@@ -38,7 +38,7 @@ def test_every_family_keeps_the_promise_or_has_cublass_bits(verdicts, name, k):
 @pytest.mark.parametrize("name", ["uniform", "large mean", "normal"])
 def test_data_just_inside_the_guard_keeps_the_promise(verdicts, name, heavy):
     a, b = (torch.from_numpy(x).cuda() for x in families.operands(name, np.float32, 1100, 1200, 1024))
-    while guard.admits(*launch.survey([a, b.T])[1], 1024):
+    while guard.admits(*launch.survey(launch.lines_of(a, 0), launch.lines_of(b, 1)).read(), 1024):
         inside = a.cpu().numpy(), b.cpu().numpy()
         a[:, heavy] *= 1.05
         b[heavy] *= 1.05

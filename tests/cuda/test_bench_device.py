@@ -28,9 +28,7 @@ def test_the_table_follows_from_the_phases(monkeypatch, right):
     monkeypatch.setattr(phases, "summary", lambda settings: {"gpu": "A GPU", "cuda": "13", "torch": "2"})
     run = bench("100", "100", "100", "--device", "cuda")
     assert run.exit_code == (0 if right else 1)
-    assert " ".join(run.stdout.split()).endswith(
-        f"5 us 2 us 1 us 0.0% 1000 250 333 3.00x {'yes' if right else 'WRONG'}"
-    )
+    assert " ".join(run.stdout.split()).endswith(f"5 us 2 us 1 us 1000 250 333 3.00x {'yes' if right else 'WRONG'}")
 
 
 @pytest.mark.gpu

@@ -26,23 +26,22 @@ def build(kernel, capability, arguments, **keywords):
     return compiled.asm
 
 
-@pytest.mark.parametrize("tile", [launch.ALONG, launch.ACROSS], ids=["along", "across"])
-def test_survey_sums_in_enough_lanes_for_the_guards_slack(capability, tile):
-    assert build(kernels.survey, capability, [MATRIX, "*i32", "*fp32"], **tile)["cubin"]
-    assert tile["depth"] >= 64
+def test_survey_sums_in_enough_lanes_for_the_guards_slack(capability):
+    assert build(kernels.survey, capability, [MATRIX, MATRIX, "*fp32"], a_tile=launch.ALONG, b_tile=launch.ACROSS)
+    assert min(launch.ALONG[1], launch.ACROSS[1]) >= 64
 
 
 def test_pack_rounds_to_nearest_and_keeps_subnormals(capability):
     tiling = plan.TILINGS[capability]
     constants = {"width": tiling.width, "kc": tiling.kc, "num_warps": tiling.warps}
-    ptx = build(kernels.pack, capability, [MATRIX, "*i32", "*fp16"], **constants)["ptx"]
+    ptx = build(kernels.pack, capability, [MATRIX, "*fp32", "*fp16"], **constants)["ptx"]
     assert set(re.findall(r"cvt\.(\S+)\.f16(?:x2)?\.f32", ptx)) == {"rn"}
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_multiply_uses_tensor_cores_and_adds_the_leading_term_outside_them(capability, symmetric):
     tiling = plan.TILINGS[capability]
-    panels = [f"tensordesc<fp16[{tiling.width},{tiling.kc}]>", "*i32"]
+    panels = [f"tensordesc<fp16[{tiling.width},{tiling.kc}]>", "*fp32"]
     constants = {"width": tiling.width, "band": tiling.band, "symmetric": symmetric}
     arguments = [*panels, *panels, MATRIX, "fp32", "fp32", "i32"]
     code = build(kernels.multiply, capability, arguments, **constants, num_warps=tiling.warps, num_stages=tiling.stages)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from tilewright.cuda import host, launch, products
+from tilewright.cuda import host, products
 from tilewright.settings import Settings
 
 pytestmark = pytest.mark.gpu
@@ -187,7 +187,6 @@ def test_host_arrays_larger_than_the_memory_allowed(verdicts, memory_limit):
 def test_without_room_to_pack_cublas_runs(verdicts, memory_limit):
     a, b = normal(8192, 8192), normal(8192, 8192)
     expected, c = a @ b, torch.empty_like(a)
-    launch.survey([a])
     memory_limit(50e6)
     matmul(a, b, c)
     memory_limit(1e9)

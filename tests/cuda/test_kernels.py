@@ -67,13 +67,13 @@ def test_a_gram_matrix_is_exactly_symmetric(draw, tiling):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_survey_finds_the_worst_lines(draw, layout):
-    lines = draw(19, 1100) ** 5
-    lines[3] = 0
-    (exponents,), (survey,) = launch.survey([LAYOUTS[layout](lines)])
-    x = np.delete(lines.abs().cpu().double().numpy(), 3, axis=0)
-    assert survey.peak == pytest.approx(max(x.max(1) / x.mean(1)), rel=1e-5)
-    assert survey.spread == pytest.approx(max(x.mean(1) / np.sqrt(x).mean(1) ** 2), rel=1e-5)
-    assert (np.floor(np.log2(x.max(1))) - np.delete(exponents.cpu().numpy(), 3) == guard.TOP_EXPONENT).all()
+    a, b = LAYOUTS[layout](draw(19, 1100) ** 5), LAYOUTS[layout](draw(1100, 21) ** 3)
+    report = launch.survey(launch.lines_of(a, 0), launch.lines_of(b, 1))
+    for lines, survey, scales in zip((a, b.T), report.read(), (report.a_scales, report.b_scales), strict=True):
+        x = lines.abs().cpu().double().numpy()
+        assert survey.peak == pytest.approx(max(x.max(1) / x.mean(1)), rel=1e-5)
+        assert survey.spread == pytest.approx(max(x.mean(1) / np.sqrt(x).mean(1) ** 2), rel=1e-5)
+        np.testing.assert_array_equal(scales.cpu().numpy() * guard.TOP_BINADE, 2 ** np.floor(np.log2(x.max(1))))
 
 
 @pytest.mark.parametrize("side", [0, 1])

@@ -168,6 +168,7 @@ def test_tf32_and_autocast_do_not_apply_and_stay_set(whole, switches, allow):
     b = whole(512, 512) + 1 / 3
     eye = torch.eye(512, device=b.device)
     allow()
+    assert_equal(products.matmul(eye, b, None, CLASSICAL), b)
     with torch.autocast(b.device.type):
         assert_equal(products.matmul(eye, b, None, CLASSICAL), b)
     assert switches.fp32_precision == "tf32"

@@ -26,7 +26,7 @@ def tensor_core_dot(a, b, total, capability):
 
 
 def split(lines):
-    exponents = np.frexp(abs(lines).max(1, keepdims=True))[1] - 1 - guard.TOP_EXPONENT
+    exponents = np.frexp(abs(lines).max(1, keepdims=True) / guard.TOP_BINADE)[1] - 1
     x = np.ldexp(lines.astype(float), -exponents)
     high = x.astype(np.float16).astype(float)
     return high, ((x - high) * guard.LOW_SCALE).astype(np.float16).astype(float), exponents

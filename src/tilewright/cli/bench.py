@@ -121,7 +121,6 @@ def _print_device(machine: dict[str, str], results: list["DeviceResult"]) -> Non
             "copy in": _duration(run.copy_in_seconds),
             "kernel": _duration(run.kernel_seconds),
             "copy out": _duration(run.copy_out_seconds),
-            "spread": f"{run.spread:.1%}",
             ("effective\n" if run.effective else "") + "GFLOP/s": f"{run.gflops:.0f}",
             "with\ncopies": f"{run.gflops_with_copies:.0f}",
             "cuBLAS\nGFLOP/s": f"{run.cublas_gflops:.0f}",
@@ -131,4 +130,4 @@ def _print_device(machine: dict[str, str], results: list["DeviceResult"]) -> Non
         for heading in figures:
             table.add_column(heading, justify="right")
         table.add_row(*figures.values())
-        console.print(f"\n{run.case}, {run.arithmetic}; path: {run.path}", table)
+        console.print(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", table)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from tilewright.measure.verification import product_shape
+from tilewright.measure.shapes import product_shape
 
 Shape = tuple[int, ...]
 Array = TypeVar("Array", torch.Tensor, np.ndarray[Any, Any])
@@ -41,7 +41,7 @@ def working_dtype(inputs: tuple[Any, ...], factors: Any, out: Any, dtype: Any, c
 @functools.lru_cache(maxsize=1024)
 def result_shape(a: Shape, b: Shape, out: Shape | None) -> Shape:
     """The shape of a @ b. An output may have a larger stack, to which the product's broadcasts."""
-    shape = product_shape("matmul", np.broadcast_to(0, a), np.broadcast_to(0, b))
+    shape = product_shape(a, b)
     if out is None:
         return shape
     extra, stacked = len(out) - len(shape), max(len(a), len(b)) - 2

@@ -17,7 +17,7 @@ import math
 from typing import NamedTuple
 
 # A line's largest value is scaled into [2^14, 2^15), the last binade that cannot round to float16's infinity.
-TOP_EXPONENT = 14
+TOP_BINADE = 2.0**14
 LOW_SCALE = 2.0**11
 # With each line's largest value in this range, the scales, their products and the sums are all normal numbers.
 SMALLEST_LINE, LARGEST_LINE = 2.0**-48, 2.0**48

@@ -16,11 +16,13 @@ import triton.language as tl
 from tilewright.cuda import guard
 
 # Kernels can read only those globals that are marked constant.
-TOP_EXPONENT = tl.constexpr(guard.TOP_EXPONENT)
+TOP_BINADE = tl.constexpr(guard.TOP_BINADE)
 LOW_SCALE = tl.constexpr(guard.LOW_SCALE)
 SMALLEST_LINE = tl.constexpr(guard.SMALLEST_LINE)
 LARGEST_LINE = tl.constexpr(guard.LARGEST_LINE)
 TAIL_BITS = tl.constexpr(guard.TAIL_BITS)
+MAGNITUDE_BITS = tl.constexpr(0x7FFFFFFF)
+EXPONENT_BITS = tl.constexpr(0x7F800000)
 INFINITY = tl.constexpr(float("inf"))
 
 
@@ -44,20 +46,17 @@ def load_tile(matrix: tl.tuple, rows: tl.tensor, columns: tl.tensor) -> tl.tenso
 
 
 @triton.jit
-def power_of_two(exponent: tl.tensor) -> tl.tensor:
-    return ((exponent + 127) << 23).to(tl.float32, bitcast=True)
-
-
-@triton.jit
-def survey(lines: tl.tuple, exponents: tl.tensor, worst: tl.tensor, width: tl.constexpr, depth: tl.constexpr) -> None:
-    """Find each line's scale, and raise `worst` to the largest peak and spread, as `guard.Survey` defines them."""
+def survey_lines(lines: tl.tuple, group: tl.tensor, scales: tl.tensor, worst: tl.tensor, tile: tl.constexpr) -> None:
+    """Find the scales of one group of lines, and raise `worst` to their peak and spread (see `guard.Survey`)."""
+    width: tl.constexpr = tile[0]
+    depth: tl.constexpr = tile[1]
     count, k = lines[1], lines[2]
-    i = span(tl.program_id(0), width)
+    i = span(group, width)
     largest = tl.zeros((width, depth), tl.float32)
     magnitudes = tl.zeros((width, depth), tl.float32)
     roots = tl.zeros((width, depth), tl.float32)
     bits = tl.zeros((width, depth), tl.int32)
-    for block in range(tl.cdiv(k, depth)):
+    for block in tl.range(tl.cdiv(k, depth), num_stages=tile[2]):
         x = tl.abs(load_tile(lines, i, span(block, depth)))
         largest = tl.maximum(largest, x)
         magnitudes += x
@@ -67,20 +66,33 @@ def survey(lines: tl.tuple, exponents: tl.tensor, worst: tl.tensor, width: tl.co
     top, mean, mean_root = tl.max(largest, 1), tl.sum(magnitudes, 1) / k, tl.sum(roots, 1) / k
     in_range = (top >= SMALLEST_LINE) & (top <= LARGEST_LINE) & (mean < INFINITY)  # A NaN shows in the mean.
     usable = in_range & (tl.max(bits & TAIL_BITS, 1) != 0)
-    otherwise = tl.where(tl.max(bits & 0x7FFFFFFF, 1) == 0, 0.0, INFINITY)  # A line of zeros has exact products.
+    otherwise = tl.where(tl.max(bits & MAGNITUDE_BITS, 1) == 0, 0.0, INFINITY)  # Lines of zeros are harmless.
     tl.atomic_max(worst, tl.max(tl.where(usable, top / mean, otherwise)), sem="relaxed")
     tl.atomic_max(worst + 1, tl.max(tl.where(usable, mean / (mean_root * mean_root), otherwise)), sem="relaxed")
-    exponent = (top.to(tl.int32, bitcast=True) >> 23) - 127
-    tl.store(exponents + i, tl.where(usable, exponent - TOP_EXPONENT, 0), i < count)
+    binade = (top.to(tl.int32, bitcast=True) & EXPONENT_BITS).to(tl.float32, bitcast=True)
+    tl.store(scales + i, tl.where(usable, binade * (1 / TOP_BINADE), 1.0), i < count)
 
 
 @triton.jit
-def pack(lines: tl.tuple, exponents: tl.tensor, packed: tl.tensor, width: tl.constexpr, kc: tl.constexpr) -> None:
+def survey(a: tl.tuple, b: tl.tuple, report: tl.tensor, a_tile: tl.constexpr, b_tile: tl.constexpr) -> None:
+    """Fill a zeroed `report` with b's peak and spread, then a's, then b's scales, then a's.
+
+    b's programs start first because its lines usually run across memory, where there are fewer and longer ones.
+    """
+    b_groups = tl.cdiv(b[1], b_tile[0])
+    if tl.program_id(0) < b_groups:
+        survey_lines(b, tl.program_id(0), report + 4, report, b_tile)
+    else:
+        survey_lines(a, tl.program_id(0) - b_groups, report + 4 + b[1], report + 2, a_tile)
+
+
+@triton.jit(do_not_specialize_on_alignment=["scales"])
+def pack(lines: tl.tuple, scales: tl.tensor, packed: tl.tensor, width: tl.constexpr, kc: tl.constexpr) -> None:
     """Scale and split one block of a panel into packed[panel, block, half, width, kc], padded with zeros."""
     count, blocks = lines[1], tl.cdiv(lines[2], kc)
     i = span(tl.program_id(0) // blocks, width)
-    scale = power_of_two(-tl.load(exponents + i, i < count, other=0))
-    x = load_tile(lines, i, span(tl.program_id(0) % blocks, kc)) * scale[:, None]
+    inverse = tl.div_rn(1.0, tl.load(scales + i, i < count, other=1.0))
+    x = load_tile(lines, i, span(tl.program_id(0) % blocks, kc)) * inverse[:, None]
     high = x.to(tl.float16)
     low = ((x - high.to(tl.float32)) * LOW_SCALE).to(tl.float16)
     target = packed + span(2 * tl.program_id(0), width)[:, None] * kc + tl.arange(0, kc)[None, :]
@@ -111,12 +123,12 @@ def update_tile(c: tl.tuple, i: tl.tensor, j: tl.tensor, values: tl.tensor, beta
     tl.store(addresses, values, inside & wanted)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["a_scales", "b_scales"])
 def multiply(
     a: tl.tensor_descriptor,
-    a_exponents: tl.tensor,
+    a_scales: tl.tensor,
     b: tl.tensor_descriptor,
-    b_exponents: tl.tensor,
+    b_scales: tl.tensor,
     c: tl.tuple,
     alpha: tl.tensor,
     beta: tl.tensor,
@@ -145,7 +157,7 @@ def multiply(
         high += tl.dot(a_high, b_high.T, max_num_imprecise_acc=1 << 30)
 
     i, j = span(row, width)[:, None], span(column, width)[None, :]
-    scale = power_of_two(tl.load(a_exponents + i, i < m, other=0) + tl.load(b_exponents + j, j < n, other=0))
+    scale = tl.load(a_scales + i, i < m) * tl.load(b_scales + j, j < n)
     result = alpha * ((high + low * (1 / LOW_SCALE)) * scale)
     update_tile(c, i, j, result, beta, i <= j if symmetric else True)
     if symmetric:

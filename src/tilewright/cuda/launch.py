@@ -1,6 +1,6 @@
 """Run the split kernels on one float32 product: survey, decide, pack, multiply."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,33 +9,45 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from tilewright.cuda import guard, kernels
 from tilewright.cuda.plan import Tiling
 
-# The survey's tiles: a program reads along one line where lines are contiguous, and across many where they are not.
-ALONG = {"width": 1, "depth": 1024, "num_warps": 4}
-ACROSS = {"width": 16, "depth": 256, "num_warps": 8}
+# A matrix as the kernels take it: data, how many lines, their length, the stride between them and that along them.
+Lines = tuple[Tensor, int, int, int, int]
+
+# The survey's (lines, steps of k, loads in flight), for lines that run along memory and for those that run across it.
+ALONG, ACROSS = (1, 1024, 1), (16, 128, 4)
 # Stated because Triton's default differs between versions, and the bits should not.
 OPTIONS = {"enable_fp_fusion": True}
 
 
 def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float, tiling: Tiling) -> bool:
-    """c = alpha * a @ b + beta * c. False, with c untouched, if the guard refuses or the packed copies do not fit."""
-    (m, k), n = a.shape, b.shape[1]
-    symmetric = m == n and a.data_ptr() == b.data_ptr() and a.stride() == b.stride()[::-1]
-    operands = [a] if symmetric else [a, b.T]
+    """c = alpha * a @ b + beta * c. False, with c untouched, if the guard refuses or the packed copies do not fit.
+
+    The GPU idles from the end of the survey to the next launch, so the host does all that it can before the verdict.
+    """
+    rows, columns = lines_of(a, 0), lines_of(b, 1)
+    (m, k), n, width = a.shape, b.shape[1], tiling.width
+    symmetric = rows[1:] == columns[1:] and a.data_ptr() == b.data_ptr()
     try:
-        exponents, surveys = survey(operands)
-        if not guard.admits(surveys[0], surveys[-1], k):
-            return False
-        packed = [(pack(lines, scales, tiling), scales) for lines, scales in zip(operands, exponents, strict=True)]
+        report = survey(rows, columns, symmetric)
+        packed_b = _panels(columns, tiling)
+        packed_a = packed_b if symmetric else _panels(rows, tiling)
     except torch.OutOfMemoryError:
         return False
-    kernels.multiply[(_count(m, tiling.width) * _count(n, tiling.width),)](
-        *packed[0],
-        *packed[-1],
-        _matrix(c),
+    if not guard.admits(*report.read(), k):
+        return False
+
+    _pack(columns, report.b_scales, packed_b, tiling)
+    if not symmetric:
+        _pack(rows, report.a_scales, packed_a, tiling)
+    kernels.multiply[(_count(m, width) * _count(n, width),)](
+        TensorDescriptor.from_tensor(packed_a, [width, tiling.kc]),
+        report.a_scales,
+        TensorDescriptor.from_tensor(packed_b, [width, tiling.kc]),
+        report.b_scales,
+        lines_of(c, 0),
         alpha,
         beta,
         _count(k, tiling.kc),
-        tiling.width,
+        width,
         tiling.band,
         symmetric,
         num_warps=tiling.warps,
@@ -46,31 +58,46 @@ def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float, tiling:
     return True
 
 
-def survey(operands: list[Tensor]) -> tuple[list[Tensor], list[guard.Survey]]:
-    """For each matrix of lines, the lines' exponents and what the guard needs to know. Waits for the stream."""
-    worst = operands[0].new_zeros((len(operands), 2))
-    exponents = []
-    for position, lines in enumerate(operands):
-        count = lines.shape[0]
-        tile = ALONG if lines.stride(1) <= lines.stride(0) else ACROSS
-        exponents.append(lines.new_empty(count, dtype=torch.int32))
-        kernels.survey[(_count(count, tile["width"]),)](
-            _matrix(lines), exponents[-1], worst[position], **tile, **OPTIONS
-        )
-    return exponents, [guard.Survey(*row) for row in worst.tolist()]
+class Report(NamedTuple):
+    """What a survey will have found, once the stream reaches its end."""
+
+    worst: Tensor
+    a_scales: Tensor
+    b_scales: Tensor
+
+    def read(self) -> tuple[guard.Survey, guard.Survey]:
+        """Wait for the surveys of a and b."""
+        values = self.worst.tolist()
+        return guard.Survey(*values[-2:]), guard.Survey(*values[:2])
 
 
-def pack(lines: Tensor, exponents: Tensor, tiling: Tiling) -> TensorDescriptor:
-    """The lines as panels of float16 halves, in the order in which `kernels.multiply` reads them."""
-    width, kc = tiling.width, tiling.kc
-    blocks = _count(lines.shape[0], width) * _count(lines.shape[1], kc)
-    packed = lines.new_empty((blocks * 2 * width, kc), dtype=torch.float16)
-    kernels.pack[(blocks,)](_matrix(lines), exponents, packed, width, kc, num_warps=tiling.warps, **OPTIONS)
-    return TensorDescriptor.from_tensor(packed, [width, kc])
+def survey(rows: Lines, columns: Lines, symmetric: bool = False) -> Report:
+    """Start the survey of a's rows and b's columns. If they are the same lines, it reads them once."""
+    (data, m, _, a_stride, a_step), (_, n, _, b_stride, b_step) = rows, columns
+    a_tile, b_tile = ALONG if a_step <= a_stride else ACROSS, ALONG if b_step <= b_stride else ACROSS
+    report = data.new_zeros(4 + n + m)
+    programs = _count(n, b_tile[0]) + (0 if symmetric else _count(m, a_tile[0]))
+    kernels.survey[(programs,)](rows, columns, report, a_tile, b_tile, **OPTIONS)
+    worst, b_scales, a_scales = report.split_with_sizes((4, n, m))
+    return Report(worst[:2], b_scales, b_scales) if symmetric else Report(worst, a_scales, b_scales)
 
 
-def _matrix(x: Tensor) -> tuple[Any, ...]:
-    return (x, *x.shape, *x.stride())
+def lines_of(x: Tensor, axis: int) -> Lines:
+    """The rows (axis 0) or the columns (axis 1) of a matrix."""
+    shape, strides = x.shape, x.stride()
+    return x, shape[axis], shape[1 - axis], strides[axis], strides[1 - axis]
+
+
+def _panels(lines: Lines, tiling: Tiling) -> Tensor:
+    """Room for the lines' float16 halves, in the order in which `kernels.multiply` reads them."""
+    data, count, k, _, _ = lines
+    blocks = _count(count, tiling.width) * _count(k, tiling.kc)
+    return data.new_empty((blocks * 2 * tiling.width, tiling.kc), dtype=torch.float16)
+
+
+def _pack(lines: Lines, scales: Tensor, panels: Tensor, tiling: Tiling) -> None:
+    blocks = panels.shape[0] // (2 * tiling.width)
+    kernels.pack[(blocks,)](lines, scales, panels, tiling.width, tiling.kc, num_warps=tiling.warps, **OPTIONS)
 
 
 def _count(length: int, step: int) -> int:

@@ -11,11 +11,13 @@ with naming_the_extra():
     import torch
     from torch import Tensor
 
-    from tilewright.cuda import arrays, contract, host, resident
+    from tilewright.cuda import arrays, contract, cublas, host, resident
 
 
 def matmul(a: Any, b: Any, out: Any, settings: Settings, **keywords: Any) -> Any:
     """a @ b under numpy.matmul's contract. Of its keywords, `dtype` and `casting` apply."""
+    if out is None and not keywords and resident.is_plain(a, b, settings.arithmetic):
+        return cublas.at_full_precision(torch.matmul, a, b)
     if keywords and (others := keywords.keys() - {"dtype", "casting"}):
         raise TypeError(f"on a GPU, matmul takes the keywords out, dtype and casting, not {', '.join(sorted(others))}")
     if isinstance(out, tuple) and len(out) == 1:
@@ -42,7 +44,8 @@ class _Call(NamedTuple):
         """The result's shape, and the dtype to work in."""
         c_shape, c_dtype = (None, None) if c is None else (c.shape, c.dtype)
         inputs = (a.dtype, b.dtype) if self.beta == 0 else (a.dtype, b.dtype, c_dtype)
-        dtype = contract.working_dtype(inputs, type(self.alpha + self.beta), c_dtype, self.dtype, self.casting)
+        factors: Any = type(self.alpha + self.beta)
+        dtype = contract.working_dtype(inputs, factors, c_dtype, self.dtype, self.casting)
         return contract.result_shape(a.shape, b.shape, c_shape), dtype
 
 

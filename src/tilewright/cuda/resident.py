@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tilewright.cuda import cublas, launch
-from tilewright.cuda.contract import dtype_name
+from tilewright.cuda.contract import DTYPES, Shape, dtype_name, result_shape
 from tilewright.cuda.plan import Capability, plan
 
 
@@ -54,6 +54,29 @@ def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex, ari
                 cublas.multiply(x, y, z, alpha, beta)
                 all_split = False
     return all_split
+
+
+def is_plain(a: object, b: object, arithmetic: str) -> bool:
+    """Whether `torch.matmul` would do just what `multiply` does. Small products feel every microsecond of checking."""
+    return (
+        type(a) is Tensor
+        and type(b) is Tensor
+        and a.layout is b.layout is torch.strided
+        and a.dtype is b.dtype
+        and not (a.requires_grad or b.requires_grad or torch.is_autocast_enabled())
+        and (device := a.device) == b.device
+        and _goes_to_cublas(a.shape, b.shape, a.dtype, device, arithmetic)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _goes_to_cublas(a: Shape, b: Shape, dtype: torch.dtype, device: torch.device, arithmetic: str) -> bool:
+    if device.type != "cuda" or dtype_name(dtype) not in DTYPES:
+        return False
+    rows, n = math.prod(result_shape(a, b, None)[:-1]), b[-1] if len(b) > 1 else 1
+    # The whole stack counts as rows: if that is not worth splitting, neither is one matrix of it.
+    planned = plan(rows, n, a[-1], dtype_name(dtype), arithmetic, capability(device))
+    return planned.tiling is None and max(rows, *a, *b) <= cublas.MAX_LENGTH
 
 
 @functools.cache

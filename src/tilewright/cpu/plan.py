@@ -11,7 +11,6 @@ from tilewright.settings import Settings
 
 _THREAD_WORK = 600_000  # bytes of multiply-adds that repay one more thread: about 2 microseconds' worth
 _LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 160, 128  # below these the guard costs more than pairing saves
-_LEAST_STRASSEN_SIDE = 1024
 
 
 class Steps(NamedTuple):
@@ -83,7 +82,7 @@ class Plan:
 
 def choose(problem: Problem, settings: Settings, processor: Processor) -> list[Plan]:
     """The plans that together make the product, in order. `settings.threads` must be a number."""
-    levels = strassen_levels(problem) if settings.arithmetic == "fast" else 0
+    levels = strassen_levels(problem, tuning.core(processor)) if settings.arithmetic == "fast" else 0
     m, k, n = (side >> levels << levels for side in (problem.m, problem.k, problem.n))
     blocks = replace(problem, m=m >> levels, k=k >> levels, n=n >> levels)
     plans = [_plan(blocks, settings, processor, levels)]
@@ -99,15 +98,18 @@ def choose(problem: Problem, settings: Settings, processor: Processor) -> list[P
     return plans
 
 
-def strassen_levels(problem: Problem) -> int:
+def strassen_levels(problem: Problem, core: tuning.Core) -> int:
+    """Each level saves an eighth of the arithmetic, and moves half as much memory again."""
     if problem.reads_c:
-        return 0
-    side = min(problem.m, problem.k, problem.n)
-    return min(strassen.MAX_LEVELS, max(0, (side // _LEAST_STRASSEN_SIDE).bit_length() - 1))
+        return 0  # C must be free to start again if the data prove not to be finite
+    memory = core.strassen_updates + core.strassen_packing * (1 / problem.m + 1 / problem.n)
+    possible = [level for level in range(1, strassen.MAX_LEVELS + 1) if problem.k >> level >= core.depth // 2]
+    possible = [level for level in possible if min(problem.m, problem.n) >> level]
+    return min([0, *possible], key=lambda level: (7 / 8) ** level + memory * (1.5**level - 1))
 
 
 def _plan(problem: Problem, settings: Settings, processor: Processor, levels: int) -> Plan:
-    isa, core = processor.instruction_set(settings.isa), tuning.CORES.get(processor.core, tuning.Core())
+    isa, core = processor.instruction_set(settings.isa), tuning.core(processor)
     size = problem.size
     worth_pairing = problem.k >= _LEAST_PAIRED_DEPTH and min(problem.m, problem.n) >= _LEAST_PAIRED_SIDE
     form = core.paired.get(isa.name) if settings.arithmetic != "classical" and worth_pairing else None

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tilewright.machine.processor import Processor
+
 # Where the paired kernel keeps its elements of A: broadcast into registers, or as AVX-512 memory operands.
 Form = Literal["registers", "embedded"]
 
@@ -19,6 +21,9 @@ class Core:
     l2_fraction: float = 0.55  # of the L2 cache, for the packed block of B; A and C pass through the rest
     depth: int = 768  # kc at the most: deeper slices update C less often, and make B's block narrower
     packed_a_bytes: int = 16 << 20  # for each thread; B is packed again for every block of A
+    # What Strassen's extra passes over memory cost, as a share of the plain product's time. Fitted on Zen 5.
+    strassen_updates: float = 0.11  # for C
+    strassen_packing: float = 260  # for A, divided by n, and for B, divided by m
 
 
 CORES = {
@@ -26,3 +31,7 @@ CORES = {
     "znver4": Core(paired={"avx512": "embedded"}),
     "znver5": Core(paired={"avx512": "registers"}, depth=1104, l2_fraction=0.62),
 }
+
+
+def core(processor: Processor) -> Core:
+    return CORES.get(processor.core, Core())

@@ -1,10 +1,11 @@
-"""The classical micro-kernel: one multiply-add for each term, in order of k."""
+"""The classical micro-kernel: one multiply-add for each term."""
 
 from tilewright.cpu.tiles import Accumulators, Tile
-from tilewright.jit import Pointer, Record, Value, constant, loop, routine
+from tilewright.jit import Pointer, Record, Value, constant, loop, routine, spans
 from tilewright.jit.system import CACHE_LINE
 
 _UNROLL = 4
+CHUNK = 256  # steps that are summed by themselves; a whole slice would be less accurate than OpenBLAS's short ones
 
 
 class Panels(Record):
@@ -40,11 +41,12 @@ def multiply_panels(tile: Tile, part: Tile, panels: Panels) -> Value:
     panels = panels.private()
     a, b, depth, c = tile.a.elements(panels.a), tile.b.elements(panels.b), panels.depth, part.zeros()
     unrolled = depth - depth % _UNROLL
-    with loop(unrolled, step=_UNROLL) as k:
-        a_k, b_k = a + k * tile.mr, b + k * tile.nr
-        panels.prefetch(tile, k, _UNROLL)
-        for step in range(_UNROLL):
-            add_step(tile, c, a_k + step * tile.mr, b_k + step * tile.nr)
+    with spans(unrolled, CHUNK) as (start, steps), tile.set_aside(c, panels.result):
+        with loop(start + steps, start, step=_UNROLL) as k:
+            a_k, b_k = a + k * tile.mr, b + k * tile.nr
+            panels.prefetch(tile, k, _UNROLL)
+            for step in range(_UNROLL):
+                add_step(tile, c, a_k + step * tile.mr, b_k + step * tile.nr)
     with loop(depth, unrolled) as k:
         add_step(tile, c, a + k * tile.mr, b + k * tile.nr)
     for place, total in tile.places(panels.result, c):

@@ -13,7 +13,7 @@ Every entry of C is summed in the same order whichever region holds it, so the t
 
 import ctypes
 
-from tilewright.cpu import guard, paths
+from tilewright.cpu import findings, paths
 from tilewright.cpu.classical import Panels
 from tilewright.cpu.packing import Block
 from tilewright.cpu.records import Job, Matrix, Packing
@@ -101,7 +101,7 @@ class _Region:
             block.sign = term.sign
             call(Pointer.at(select(number == 0, packing.copy.address, packing.add.address)), block)
         with loop(lines, step=width) as line:
-            guard.state(panels + line // width * packing.panel_step)[0] = guard.FRESH
+            findings.state(panels + line // width * packing.panel_step)[0] = findings.FRESH
 
     def multiply_blocks(
         self, a: Pointer, b: Pointer, depth: Value, terms: Terms, c: Matrix, height: Value, width: Value, first: Value

@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any
 
-from tilewright.cpu import guard, strassen
+from tilewright.cpu import findings, guard, strassen
 from tilewright.cpu.classical import multiply_panels
 from tilewright.cpu.driver import multiply_region
 from tilewright.cpu.packing import pack
@@ -19,7 +19,7 @@ def _whole_lines(size: int) -> int:
 
 
 def _packing(plan: Plan, panel: Panel, lines: Steps) -> Any:
-    order, header = lines.order(panel.size), guard.header_bytes(panel) if plan.form else CACHE_LINE
+    order, header = lines.order(panel.size), findings.header_bytes(panel) if plan.form else CACHE_LINE
     return Packing.layout(
         copy=pack.address(panel, order, False),
         add=pack.address(panel, order, True) if plan.levels else None,

@@ -5,21 +5,37 @@ Winograd's identity (1968) turns two products into two adds and one product:
     a0*b0 + a1*b1 = (a0 + b1)*(a1 + b0) - a0*a1 - b0*b1
                   = (b1 - a0)*(a1 - b0) + a0*a1 + b0*b1
 
-The last two terms belong to one row of A or one column of B, so `guard` sums them once for each panel.
+The last two terms belong to one row of A or one column of B, so they are summed once for each panel, as its
+*corrections*.
 A *triple* is one pair and one plain multiply-add: two adds and two FMAs, which keeps all four pipes busy.
 
 Two things keep the extra terms from costing accuracy. Triples alternate between the two forms, so that the terms
-cancel even in data with a mean. And the accumulators start afresh with each *chunk* of steps, so that they stay small.
+cancel even in data with a mean. And each *chunk* of steps is summed by itself, from its own corrections, so that
+the accumulators stay small.
 """
 
 import functools
+from typing import NamedTuple
 
 from tilewright.cpu.classical import Panels, add_step
 from tilewright.cpu.tiles import Accumulators, Tile
 from tilewright.cpu.tuning import Form
-from tilewright.jit import Pointer, Value, assembly, loop, maximum, spans
+from tilewright.jit import Pointer, Value, Variable, assembly, loop, maximum, spans
 
 ROUND = 6  # steps in two triples, one of each form
+MOST_CHUNKS = 24  # short ones in a slice
+LONG = 3  # short chunks in a long one
+
+
+class Chunks(NamedTuple):
+    steps: Value
+    a_corrections: Pointer  # for each chunk, a number for each line
+    b_corrections: Pointer
+
+
+def short_chunk(depth: Value) -> Value:
+    """Its steps. Starting a chunk takes about as long as three steps do."""
+    return maximum((depth + (MOST_CHUNKS * ROUND - 1)) // (MOST_CHUNKS * ROUND), 2) * ROUND
 
 
 class _Instructions:
@@ -65,26 +81,22 @@ def _add_triple(tile: Tile, do: _Instructions, c: Accumulators, b: Pointer, firs
         plain(i)
 
 
-def chunk_steps(depth: Value) -> Value:
-    """Rounding errors are least with about 8 chunks, and with fewer than 48 steps they would cost too much time."""
-    return maximum(depth // (8 * ROUND), 8) * ROUND
-
-
-def multiply_pairs(tile: Tile, form: Form, panels: Panels) -> Accumulators:
-    """One tile of the product of two panels, with the terms that belong to one line still in it."""
+def multiply_pairs(tile: Tile, form: Form, panels: Panels, chunks: Chunks) -> Accumulators:
+    """One tile of the product of two panels."""
     a, b, depth, vectors = tile.a.elements(panels.a), tile.b.elements(panels.b), panels.depth, tile.vectors
-    rounds, c = depth - depth % ROUND, tile.zeros()
+    rounds, c, chunk = depth - depth % ROUND, tile.zeros(), Variable(0)
     with loop(depth, rounds) as k:
         add_step(tile, c, a + k * tile.mr, b + k * tile.nr)
-    with spans(rounds, chunk_steps(depth)) as (start, steps):
-        for place, total in tile.places(panels.result, c):
-            vectors.store(place, total)
-            total.set(0)
+    with spans(rounds, chunks.steps) as (start, steps), tile.set_aside(c, panels.result):
+        rows, columns = chunks.a_corrections + chunk * tile.mr, tile.b.step(chunks.b_corrections + chunk * tile.nr)
+        for i, totals in enumerate(c):
+            row = vectors.broadcast(rows + i)
+            for total, column in zip(totals, columns, strict=True):
+                total.set(row + column)
         with loop(start + steps, start, step=ROUND) as k:
             do, b_k = _Instructions(tile, form, a + k * tile.mr), b + k * tile.nr
             panels.prefetch(tile, k, ROUND)
             _add_triple(tile, do, c, b_k, 0, "vadd")
             _add_triple(tile, do, c, b_k, 3, "vsub")
-        for place, total in tile.places(panels.result, c):
-            total.add(vectors.load(place))
+        chunk.add(1)
     return c

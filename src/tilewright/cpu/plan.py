@@ -10,7 +10,7 @@ from tilewright.machine.processor import Processor
 from tilewright.settings import Settings
 
 _THREAD_WORK = 600_000  # bytes of multiply-adds that repay one more thread: about 2 microseconds' worth
-_LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 160, 128  # below these the guard costs more than pairing saves
+_LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 240, 128  # below these the guard costs more than pairing saves
 
 
 class Steps(NamedTuple):

@@ -5,6 +5,8 @@ nr columns. Packing treats both alike: a panel is `width` *lines* (rows of A, or
 stored step by step along k, with the lines of each step side by side.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -93,6 +95,16 @@ class Tile:
 
     def zeros(self) -> Accumulators:
         return [[Variable(self.vectors.full(0)) for _ in self.b.vector_offsets] for _ in range(self.mr)]
+
+    @contextmanager
+    def set_aside(self, c: Accumulators, result: Pointer) -> Iterator[None]:
+        """Let the block sum a chunk of steps in the registers of `c`, and then add what they held before."""
+        for place, total in self.places(result, c):
+            self.vectors.store(place, total)
+            total.set(0)
+        yield
+        for place, total in self.places(result, c):
+            total.add(self.vectors.load(place))
 
     def places(self, result: Pointer, c: Accumulators) -> list[tuple[Pointer, Variable]]:
         """Each accumulator, and its place in a tile that is stored row by row."""

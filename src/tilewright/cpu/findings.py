@@ -1,0 +1,190 @@
+"""Examine one packed panel for the guard: scale its lines, and note what `guard` needs to judge any pairing.
+
+Each line is scaled in place by a power of two, to a mean magnitude near 1. The findings go in a header just before
+the panel's elements. Nothing here raises a floating-point flag other than "inexact", whatever the data.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.cpu.paired import LONG, MOST_CHUNKS, ROUND, short_chunk
+from tilewright.cpu.tiles import Panel
+from tilewright.jit import (
+    INDEX,
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    give,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    routine,
+    select,
+    when,
+)
+from tilewright.jit.system import CACHE_LINE
+
+TOLERANCE = 0.9  # the most that sqrt(noise) may be beside |a| . |b|; at 1, the worst error would near 3 eps
+FRESH, UNFIT, SCALED, REPETITIVE = range(4)  # a repetitive panel is a scaled one in which a line repeats a value
+
+# Each finding is one number for each line. Noise has two rows, for short chunks and for long ones.
+_ROWS = {"scale": 0, "clip": 1, "surplus": 2, "noise": 3, "corrections": 5}
+_SAMPLE_STEP = 13  # prime, so that it meets every phase of most periods
+
+
+@dataclass(frozen=True)
+class _Range:
+    """Between these limits neither kernel can overflow or underflow, whether the lines are scaled or not."""
+
+    smallest: float  # magnitude that is not zero
+    least_sum: float
+    greatest_sum: float
+
+
+_RANGES = {4: _Range(2.0**-50, 2.0**-28, 2.0**50), 8: _Range(2.0**-484, 2.0**-400, 2.0**400)}
+
+
+def header_bytes(panel: Panel) -> int:
+    rows = _ROWS["corrections"] + MOST_CHUNKS + math.ceil(MOST_CHUNKS / LONG)
+    return CACHE_LINE * (1 + math.ceil(rows * panel.width * panel.size / CACHE_LINE))
+
+
+def state(elements: Pointer) -> Pointer:
+    """The word that holds a panel's state. Packing leaves it FRESH."""
+    return elements.to(INDEX) + -1
+
+
+def finding(panel: Panel, elements: Pointer, name: str, row: Number = 0) -> Pointer:
+    return panel.elements(elements.plus_bytes(-header_bytes(panel))) + (row + _ROWS[name]) * panel.width
+
+
+def corrections(panel: Panel, elements: Pointer, long: Number) -> Pointer:
+    """For each short chunk in turn, or each long one, minus the sum of each line's own terms."""
+    return finding(panel, elements, "corrections", long * MOST_CHUNKS)
+
+
+def tree(values: list[Value], join: Callable[[Value, Value], Value] = operator.add) -> Value:
+    """Combine values pairwise, which keeps the chain of dependent instructions short."""
+    half = len(values) // 2
+    return join(tree(values[:half], join), tree(values[half:], join)) if half else values[0]
+
+
+def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value]:
+    """The mean of each line's magnitudes, and whether all lie in range. It compares bits, which NaNs survive."""
+    vectors, limits = panel.vectors, _RANGES[panel.size]
+    ceiling, top = vectors.full(limits.greatest_sum).reinterpret(vectors.bits), 2 ** (8 * panel.size - 1) - 1
+    total, least = Variable(vectors.full(0)), Variable(constant(top, vectors.bits))
+
+    def take(steps: Pointer, count: int) -> None:
+        bits = [vectors.load(steps + step * panel.width).reinterpret(vectors.bits) & top for step in range(count)]
+        total.add(tree([minimum(magnitude, ceiling).reinterpret(vectors.type) for magnitude in bits]))
+        least.set(minimum(least, tree([magnitude + top for magnitude in bits], minimum)))  # zero wraps to the top
+
+    with loop(depth - depth % 4, step=4) as k:
+        take(lines + k * panel.width, 4)
+    with loop(depth, depth - depth % 4) as k:
+        take(lines + k * panel.width, 1)
+    smallest = minimum(least - top, ceiling).reinterpret(vectors.type)
+    mean = maximum(total, limits.least_sum) / vectors.full(depth.convert(vectors.element))
+    fits = (total > limits.least_sum) & (total < limits.greatest_sum)
+    return mean, vectors.every(fits & (smallest >= maximum(mean * 2, 1) * limits.smallest))
+
+
+def _sample(panel: Panel, lines: Pointer, depth: Value, scale: Value) -> tuple[Value, Value]:
+    """Whether every line has a number that is neither whole nor short, and whether no line repeats a magnitude."""
+    vectors, precision = panel.vectors, np.finfo(f"f{panel.size}").nmant + 1
+    short = precision // 2 + 2  # two longer mantissas have no exact product
+    quanta = maximum(2.0**short / scale, 1)
+    long, repeats, first = Variable(scale != scale), Variable(scale != scale), Variable(vectors.full(0))
+    with loop(depth, step=_SAMPLE_STEP) as k:
+        values = abs(vectors.load(lines + k * panel.width))
+        low_bits = values.reinterpret(vectors.bits) & (2 ** (precision - short) - 1)
+        long.set(long | ((low_bits != 0) & (vectors.rounded(values * quanta) != values * quanta)))
+        repeats.set(repeats | ((values == first) & (first != 0)))
+        first.set(select(first == 0, values, first))
+    return vectors.every(long), vectors.every(~repeats)
+
+
+def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
+    """Scale the lines, and follow the sums that the paired kernel will carry.
+
+    It starts each chunk from the corrections, so what it carries is the sum of the terms still to come: go backwards.
+    """
+    vectors = panel.vectors
+    factor, clip = 1 / vectors.load(finding(panel, lines, "scale")), vectors.load(finding(panel, lines, "clip"))
+    clipped = Variable(vectors.full(0))
+
+    def scaled(steps: Pointer, count: int) -> list[Value]:
+        values = [vectors.load(steps + step * panel.width) * factor for step in range(count)]
+        for step, value in enumerate(values):
+            vectors.store(steps + step * panel.width, value)
+        clipped.add(tree([minimum(abs(value), clip) for value in values]))
+        return values
+
+    rounds, size = depth - depth % ROUND, short_chunk(depth)
+    with loop(depth, rounds) as k:
+        scaled(lines + k * panel.width, 1)
+    carried = [Variable(vectors.full(0)) for _ in ("short", "long")]
+    # Two sums for each length, or their latency would set the pace. They start above zero so as not to underflow.
+    noise = [[Variable(vectors.full(0.5)) for _ in range(2)] for _ in carried]
+    chunk = Variable((rounds + size - 1) // size)
+    with repeat(lambda: chunk > 0):
+        k = Variable(minimum(chunk * size, rounds))
+        chunk.add(-1)
+        with repeat(lambda: k > chunk * size):
+            k.add(-ROUND)
+            x = scaled(lines + k * panel.width, ROUND)
+            for total, squares in zip(carried, noise, strict=True):
+                for square, left, right in ((squares[0], x[3], x[4]), (squares[1], -x[0], x[1])):
+                    total.add_product(left, right)
+                    square.add_product(total, total)
+        for long, (total, chunks) in enumerate(zip(carried, (1, LONG), strict=True)):
+            with when(chunk % chunks == 0):
+                vectors.store(corrections(panel, lines, long) + chunk // chunks * panel.width, total)
+                total.set(0)
+    vectors.store(finding(panel, lines, "surplus"), clipped - clip * vectors.full(depth.convert(vectors.element) / 2))
+    for long, squares in enumerate(noise):
+        vectors.store(finding(panel, lines, "noise", long), (squares[0] + squares[1]) * TOLERANCE**-2)
+
+
+@routine
+def examine(panel: Panel, elements: Pointer, depth: Value) -> None:
+    """Mark a fresh panel UNFIT, or scale it and record the findings."""
+    elements, vectors, verdict = panel.elements(elements), panel.vectors, Variable(SCALED)
+    state(elements)[0] = UNFIT
+    with loop(panel.width, step=vectors.lanes) as first:
+        lines = elements + first
+        mean, in_range = _measure(panel, lines, depth)
+        with when(~in_range):
+            give()
+        exponent = vectors.full(math.inf).reinterpret(vectors.bits)
+        scale = ((mean * math.sqrt(2)).reinterpret(vectors.bits) & exponent).reinterpret(vectors.type)
+        inexact, varied = _sample(panel, lines, depth, scale)
+        with when(~inexact):
+            give()
+        verdict.set(select(varied, verdict, REPETITIVE))
+        vectors.store(finding(panel, lines, "scale"), scale)
+        vectors.store(finding(panel, lines, "clip"), mean / scale)
+    with loop(panel.width, step=vectors.lanes) as first:
+        _scale_lines(panel, elements + first, depth)
+    state(elements)[0] = verdict
+
+
+@routine
+def unscaled(panel: Panel, elements: Pointer, depth: Value, spare: Pointer) -> Pointer:
+    """The panel as it was packed: itself, or an exact copy in `spare`."""
+    elements, spare = panel.elements(elements), panel.elements(spare)
+    with when(state(elements)[0] < SCALED):
+        give(elements)
+    scales = panel.step(finding(panel, elements, "scale"))
+    with loop(depth * panel.width, step=panel.width) as k:
+        for offset, values, scale in zip(panel.vector_offsets, panel.step(elements + k), scales, strict=True):
+            panel.vectors.store(spare + k + offset, values * scale)
+    return spare

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright import settings
 from tilewright.cpu.dispatch import gemm_gufunc, matmul_gufunc
-from tilewright.measure.verification import product_shape
+from tilewright.measure.shapes import product_shape
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
@@ -61,7 +61,7 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
         raise TypeError(f"gemm: c is updated in place, so it must be a NumPy array, not {type(c).__name__}")
 
     a, b = np.asarray(a), np.asarray(b)
-    shape = product_shape("gemm", a, b)
+    shape = product_shape(a.shape, b.shape)
     # The factors count as Python numbers do: they may make the arithmetic real or complex, but never wider.
     alpha, beta = np.asarray(alpha).item(), np.asarray(beta).item()
     dtype = np.result_type(a, b, alpha, beta, *([c] if beta != 0 else []))

@@ -130,7 +130,7 @@ def test_settings_reach_the_product(monkeypatch):
     [
         ("absent.npy b.csv", "absent.npy: No such file"),
         (". b.csv", "not a regular file"),
-        ("b.csv a.csv", "cannot multiply 2x1 by 2x2"),
+        ("b.csv a.csv", "2x1 and 2x2 cannot be multiplied"),
         ("a.csv b.csv --threads 0", "threads must be"),
         ("a.csv b.csv --device abacus", "device must be"),
     ],

@@ -9,9 +9,10 @@ import typer
 
 import tilewright as tw
 from tilewright.cli.status import FAILED, refusing_bad_input
+from tilewright.measure.shapes import spell
 from tilewright.settings import ARITHMETICS
 from tilewright.suite.files.stored import DecimalMark
-from tilewright.suite.multiply import Outcome, Precision, multiply_files, spell
+from tilewright.suite.multiply import Outcome, Precision, multiply_files
 
 
 def multiply(

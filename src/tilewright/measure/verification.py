@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import settings
+from tilewright.measure.shapes import product_shape
 
 _SUSPECTS = 8
 _INTEGER_PROBES = 16
@@ -28,7 +29,7 @@ def verify(a: Any, b: Any, c: Any, arithmetic: str | None = None) -> bool:
     a, b, c = map(_on_host, (a, b, c))
     if any(x.dtype.kind not in "biufc" for x in (a, b, c)):
         raise TypeError(f"verify: needs numeric arrays, not {a.dtype}, {b.dtype} and {c.dtype}")
-    if c.shape != product_shape("verify", a, b):
+    if c.shape != product_shape(a.shape, b.shape):
         return False
     if c.size == 0 or a.shape[-1] == 0:
         return not c.any()
@@ -40,13 +41,6 @@ def verify(a: Any, b: Any, c: Any, arithmetic: str | None = None) -> bool:
     exact = np.result_type(a, b).kind in "biu"
     with np.errstate(all="ignore"):
         return all(_is_exact(*x) if exact else _is_close(*x, norm_wise) for x in _batches(a, b, c))
-
-
-def product_shape(caller: str, a: np.ndarray, b: np.ndarray) -> tuple[int, ...]:
-    """The shape of `a @ b`."""
-    if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[-min(2, b.ndim)]:
-        raise ValueError(f"{caller}: shapes {a.shape} and {b.shape} cannot be multiplied")
-    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
 def _on_host(x: Any) -> np.ndarray:

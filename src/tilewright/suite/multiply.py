@@ -12,10 +12,9 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.machine.memory import available_memory
+from tilewright.measure.shapes import Shape, product_shape
 from tilewright.suite import files
 from tilewright.suite.files.stored import ROUNDING_ADVICE, Array, DecimalMark, Stored
-
-Shape = tuple[int, ...]
 
 
 class Precision(enum.StrEnum):
@@ -40,7 +39,7 @@ def multiply_files(
 ) -> Outcome:
     """Write the product if it passes verification. Bad input raises ValueError, OSError or MemoryError."""
     left, right = (files.inspect(name, decimal=decimal, may_round=bool(precision)) for name in (a_name, b_name))
-    shape = _product_shape(left.shape, right.shape)
+    shape = product_shape(left.shape, right.shape)
     dtype = _product_dtype(left.dtype, right.dtype, precision)
     files.check_writable(output, shape, dtype)
     _check_memory(left.memory + right.memory + _working_memory((left, right), shape, dtype, output))
@@ -65,24 +64,6 @@ def multiply_files(
     return Outcome(
         a.shape, b.shape, c.shape, c.dtype.name, seconds, finite, verified, str(output) if verified else None
     )
-
-
-def spell(shape: Shape) -> str:
-    return "x".join(map(str, shape)) or "scalar"
-
-
-def _product_shape(a: Shape, b: Shape) -> Shape:
-    """As `numpy.matmul` has it."""
-    refusal = f"cannot multiply {spell(a)} by {spell(b)}"
-    if not a or not b:
-        raise ValueError(f"{refusal}: both must be vectors or matrices")
-    b_rows, b_columns = (b[-2], b[-1:]) if len(b) > 1 else (b[0], ())
-    if a[-1] != b_rows:
-        raise ValueError(f"{refusal}: A has {a[-1]} columns, but B has {b_rows} rows")
-    try:
-        return np.broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + b_columns
-    except ValueError:
-        raise ValueError(f"{refusal}: the stacks differ in size") from None
 
 
 def _product_dtype(a: np.dtype[Any], b: np.dtype[Any], precision: Precision | None) -> np.dtype[Any]:

@@ -3,8 +3,11 @@
 Freivalds' test compares C x with A (B x) for a random x. Rounding blurs that comparison, so here it only picks
 the most suspect rows. Those are recomputed in higher precision and held, entry by entry, to the error bound
 that any correct product meets. A rejection is therefore a proof, and never a matter of luck.
+
+Matrices are read a few rows at a time, so the check needs little memory beside them.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +25,8 @@ _DLPACK_CPU = 1
 def verify(a: Any, b: Any, c: Any, arithmetic: str | None = None) -> bool:
     """Whether `c` is `a @ b`, within the error that `arithmetic` (by default, the current one) allows.
 
-    It finds an entry that is off by more than about `k * eps / 2 * (|a| @ |b|)`; docs/accuracy.md has the details.
+    It finds an entry that is off by more than about `k * eps / 2 * (|a| @ |b|)`, unless the error is lost in the
+    rounding of the rest of its row, once each column is scaled to its peak in `b`. docs/accuracy.md has the details.
     """
     with settings.config(arithmetic=arithmetic) as chosen:
         norm_wise = chosen.arithmetic == "fast"
@@ -58,10 +62,11 @@ def _batches(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Iterator[tuple[np.n
         yield a[index], b[index], c[index]
 
 
-def _pieces(x: np.ndarray) -> list[slice]:
-    """Slices of a stack's rows, each small enough to convert."""
-    rows = max(1, _PIECE // (x.shape[0] * x.shape[2]))
-    return [slice(first, first + rows) for first in range(0, x.shape[1], rows)]
+def _pieces(*stacks: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """The same rows of each stack, few enough at a time to convert."""
+    rows = max(1, _PIECE // max(x.shape[0] * x.shape[2] for x in stacks))
+    for first in range(0, stacks[0].shape[1], rows):
+        yield [x[:, first : first + rows] for x in stacks]
 
 
 def _times(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -72,79 +77,86 @@ def _times(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _is_exact(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> bool:
     dtype = np.result_type(a, b)
     if dtype.kind == "b":  # `or` has no inverse, so there is no short cut
-        return bool(np.array_equal(_times(a.astype("f4"), b.astype("f4")) > 0, c))
-    wrapped = c.astype(dtype, copy=False)
-    if wrapped is not c and not np.array_equal(wrapped, c):
+        b = b.astype("f4")
+        return all(np.array_equal(_times(left.astype("f4"), b) > 0, result) for left, result in _pieces(a, c))
+    if c.dtype != dtype and not all(np.array_equal(result.real.astype(dtype), result) for (result,) in _pieces(c)):
         return False
+
+    def probe(x: np.ndarray, probes: np.ndarray) -> np.ndarray:
+        probes = probes.mT.copy().mT  # integer `dot` is quickest along rows of both operands
+        return np.hstack([_times(piece.real.astype(dtype, copy=False), probes) for (piece,) in _pieces(x)])
+
     # Wrapping arithmetic is a ring, so Freivalds' test is exact in it. An odd probe sees any lone error.
-    x = np.random.default_rng(0).integers(0, 2**64, (len(c), _INTEGER_PROBES, c.shape[2]), "u8").astype(dtype)
-    x[:, 0] |= 1
-    probes = x.mT  # integer `dot` is quickest along rows of both operands
-    inner = _times(b.astype(dtype, copy=False), probes)
-    return bool(np.array_equal(_times(a.astype(dtype, copy=False), inner.mT.copy().mT), _times(wrapped, probes)))
+    x = np.random.default_rng(0).integers(0, 2**64, (len(c), c.shape[2], _INTEGER_PROBES), "u8").astype(dtype)
+    x[..., 0] |= 1
+    return bool(np.array_equal(probe(a, probe(b, x)), probe(c, x)))
 
 
 def _is_close(a: np.ndarray, b: np.ndarray, c: np.ndarray, norm_wise: bool) -> bool:
     wide = np.result_type(a, b, c, np.float64)
-    row_peaks = np.concatenate([abs(a[:, rows].astype(wide)).max(axis=2) for rows in _pieces(a)], axis=1)[:, :, None]
-    column_peaks = np.zeros((len(b), 1, b.shape[2]), row_peaks.dtype)
-    for rows in _pieces(b):
-        column_peaks = np.maximum(column_peaks, abs(b[:, rows].astype(wide)).max(axis=1, keepdims=True))
+    row_scales = _scales(np.hstack([_peaks(piece, wide, 2) for (piece,) in _pieces(a)]), norm_wise)
+    column_scales = _scales(
+        functools.reduce(np.maximum, (_peaks(piece, wide, 1) for (piece,) in _pieces(b))), norm_wise
+    )
 
     # An infinity or NaN in a row of A or a column of B reaches every entry that they make.
-    spoilt_rows, spoilt_columns = ~np.isfinite(row_peaks), ~np.isfinite(column_peaks)
+    spoilt_rows, spoilt_columns = np.isnan(row_scales), np.isnan(column_scales)
     if spoilt_rows.any() or spoilt_columns.any():
-        spoilt = spoilt_rows | spoilt_columns
-        cleaned = np.where(spoilt_rows, 0, a), np.where(spoilt_columns, 0, b), np.where(spoilt, 0, c)
-        return not (np.isfinite(c) & spoilt).any() and _is_close(*cleaned, norm_wise)
+        if any((np.isfinite(result) & (rows | spoilt_columns)).any() for result, rows in _pieces(c, spoilt_rows)):
+            return False
 
-    row_scales, column_scales = (np.where(peaks > 0, peaks, 1) for peaks in (row_peaks, column_peaks))
-    if norm_wise:
-        row_scales, column_scales = (np.full_like(x, x.max()) for x in (row_scales, column_scales))
-    if a.shape[1] > _SUSPECTS:
-        suspects = _suspects(a, b, c, wide, row_scales, column_scales, norm_wise)
-    else:
-        suspects = np.arange(a.shape[1])[None, :, None]
-    chosen = np.take_along_axis(a, suspects, axis=1).astype(wide)
+    suspects = _suspects(a, b, c, row_scales, column_scales, norm_wise)
     exact, magnitude = 0, 0
-    for rows in _pieces(b):
-        piece = b[:, rows].astype(wide)
-        exact, magnitude = (
-            exact + _times(chosen[..., rows], piece),
-            magnitude + _times(abs(chosen[..., rows]), abs(piece)),
-        )
+    for left, right in _pieces(a.mT, b):
+        left, right = np.take_along_axis(left.mT, suspects, axis=1).astype(wide), right.astype(wide, copy=False)
+        exact, magnitude = exact + _times(left, right), magnitude + _times(abs(left), abs(right))
     if norm_wise:
-        magnitude = 2 * _greatest_norm(a, row_scales.max()) * _greatest_norm(b.mT, column_scales.max())
+        magnitude = 2 * _greatest_norm(a, row_scales) * _greatest_norm(b.mT, column_scales.mT)
     return _within_bound(np.take_along_axis(c, suspects, axis=1), exact, magnitude, np.result_type(a, b), a.shape[2])
 
 
+def _peaks(x: np.ndarray, wide: np.dtype, axis: int) -> Any:
+    """Half the greatest modulus of each line: the whole modulus of a finite complex number can overflow."""
+    return abs(x * wide.type(0.5)).max(axis=axis, keepdims=True)
+
+
+def _scales(peaks: np.ndarray, norm_wise: bool) -> np.ndarray:
+    """What to divide each line by, so that small and large have an equal voice. NaN for a line that is not finite."""
+    finite = np.isfinite(peaks)
+    if norm_wise:
+        peaks = peaks.max(axis=(1, 2), keepdims=True, where=finite, initial=0)
+    return np.where(finite, np.where(peaks > 0, peaks, 1), np.nan)
+
+
+def _scaled(x: np.ndarray, scales: np.ndarray) -> Any:
+    """`x / scales`, with zeros for the lines that are not finite."""
+    spoilt = np.isnan(scales)
+    return np.where(spoilt, 0, x / scales) if spoilt.any() else x / scales
+
+
 def _suspects(
-    a: np.ndarray,
-    b: np.ndarray,
-    c: np.ndarray,
-    wide: np.dtype,
-    row_scales: np.ndarray,
-    column_scales: np.ndarray,
-    norm_wise: bool,
+    a: np.ndarray, b: np.ndarray, c: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, norm_wise: bool
 ) -> np.ndarray:
-    """The rows where Freivalds' test is furthest out. Scaling gives small rows and columns an equal voice."""
+    """The rows where Freivalds' test is furthest out, for the size of their terms."""
+    if a.shape[1] <= _SUSPECTS:
+        return np.arange(a.shape[1])[None, :, None]
     random = np.random.default_rng(0)
     x = random.uniform(1, 2, column_scales.mT.shape) * random.choice([-1, 1], column_scales.mT.shape)
-    bx, b_mass = (np.empty((*b.shape[:2], 1), dtype) for dtype in (wide, row_scales.dtype))
-    for rows in _pieces(b):
-        piece = b[:, rows] / column_scales
-        bx[:, rows], b_mass[:, rows] = _times(piece, x), abs(piece).sum(axis=2, keepdims=True)
-    doubt, mass = np.empty_like(row_scales), np.empty_like(row_scales)
-    for rows in _pieces(a if a.size > c.size else c):
-        piece = a[:, rows] / row_scales[:, rows]
-        doubt[:, rows] = abs(_times(piece, bx) - _times(c[:, rows] / row_scales[:, rows] / column_scales, x))
-        mass[:, rows] = 1 if norm_wise else _times(abs(piece), b_mass)
-    doubt = np.where(doubt == 0, 0, doubt / mass)
-    return np.argsort(doubt, axis=1)[:, -_SUSPECTS:]  # NaN sorts last
+    rights = (_scaled(piece, column_scales) for (piece,) in _pieces(b))
+    sums = [(_times(right, x), abs(right).sum(axis=2, keepdims=True)) for right in rights]
+    bx, b_mass = map(np.hstack, zip(*sums, strict=True))
+    doubts = []
+    for left, result, scales in _pieces(a, c, row_scales):
+        left, result = _scaled(left, scales), _scaled(_scaled(result, scales), column_scales)
+        doubt = abs(_times(left, bx) - _times(result, x))
+        doubts.append(doubt if norm_wise else np.where(doubt == 0, 0, doubt / _times(abs(left), b_mass)))
+    return np.argsort(np.hstack(doubts), axis=1)[:, -_SUSPECTS:]  # NaN sorts last
 
 
-def _greatest_norm(x: np.ndarray, peak: Any) -> Any:
-    return max(np.linalg.norm(x[:, rows] / peak, axis=2).max() for rows in _pieces(x)) * peak
+def _greatest_norm(x: np.ndarray, scales: np.ndarray) -> Any:
+    """Of the finite rows of each matrix."""
+    norms = [np.linalg.norm(_scaled(*pair), axis=2, keepdims=True) for pair in _pieces(x, scales)]
+    return np.fmax.reduce(np.hstack(norms) * scales, axis=1, keepdims=True)
 
 
 def _within_bound(c: np.ndarray, exact: Any, magnitude: Any, dtype: np.dtype, depth: int) -> bool:

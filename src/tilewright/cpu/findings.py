@@ -32,11 +32,12 @@ from tilewright.jit import (
 from tilewright.jit.system import CACHE_LINE
 
 TOLERANCE = 0.9  # the most that sqrt(noise) may be beside |a| . |b|; at 1, the worst error would near 3 eps
-FRESH, UNFIT, SCALED, REPETITIVE = range(4)  # a repetitive panel is a scaled one in which a line repeats a value
+FRESH, UNFIT, FIT, REPETITIVE = range(4)  # a repetitive panel is a fit one in which a line repeats a value
 
 # Each finding is one number for each line. Noise has two rows, for short chunks and for long ones.
 _ROWS = {"scale": 0, "clip": 1, "surplus": 2, "noise": 3, "corrections": 5}
 _SAMPLE_STEP = 13  # prime, so that it meets every phase of most periods
+_LEAST_EVENNESS = 0.4  # the mean of min(|x| / mean, 1): 0.7 for normal data, 0.42 after ReLU, which never passes
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,17 @@ def header_bytes(panel: Panel) -> int:
 
 
 def state(elements: Pointer) -> Pointer:
-    """The word that holds a panel's state. Packing leaves it FRESH."""
+    """The word that holds the verdict on a panel."""
     return elements.to(INDEX) + -1
+
+
+def is_scaled(elements: Pointer) -> Pointer:
+    return elements.to(INDEX) + -2
+
+
+def forget(elements: Pointer) -> None:
+    """Mark a panel as just packed."""
+    state(elements)[0], is_scaled(elements)[0] = FRESH, 0
 
 
 def finding(panel: Panel, elements: Pointer, name: str, row: Number = 0) -> Pointer:
@@ -97,19 +107,24 @@ def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value]:
     return mean, vectors.every(fits & (smallest >= maximum(mean * 2, 1) * limits.smallest))
 
 
-def _sample(panel: Panel, lines: Pointer, depth: Value, scale: Value) -> tuple[Value, Value]:
-    """Whether every line has a number that is neither whole nor short, and whether no line repeats a magnitude."""
+def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value, scale: Value) -> tuple[Value, Value]:
+    """Whether the lines are worth pairing, and whether none repeats a magnitude.
+
+    They are if each has a number that is neither whole nor short, and is not so uneven that the guard will say no.
+    """
     vectors, precision = panel.vectors, np.finfo(f"f{panel.size}").nmant + 1
     short = precision // 2 + 2  # two longer mantissas have no exact product
     quanta = maximum(2.0**short / scale, 1)
     long, repeats, first = Variable(scale != scale), Variable(scale != scale), Variable(vectors.full(0))
+    evenness = Variable(vectors.full(0))
     with loop(depth, step=_SAMPLE_STEP) as k:
         values = abs(vectors.load(lines + k * panel.width))
         low_bits = values.reinterpret(vectors.bits) & (2 ** (precision - short) - 1)
         long.set(long | ((low_bits != 0) & (vectors.rounded(values * quanta) != values * quanta)))
+        evenness.add(minimum(values, mean) - mean * _LEAST_EVENNESS)
         repeats.set(repeats | ((values == first) & (first != 0)))
         first.set(select(first == 0, values, first))
-    return vectors.every(long), vectors.every(~repeats)
+    return vectors.every(long & (evenness > 0)), vectors.every(~repeats)
 
 
 def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
@@ -157,7 +172,7 @@ def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
 @routine
 def examine(panel: Panel, elements: Pointer, depth: Value) -> None:
     """Mark a fresh panel UNFIT, or scale it and record the findings."""
-    elements, vectors, verdict = panel.elements(elements), panel.vectors, Variable(SCALED)
+    elements, vectors, verdict = panel.elements(elements), panel.vectors, Variable(FIT)
     state(elements)[0] = UNFIT
     with loop(panel.width, step=vectors.lanes) as first:
         lines = elements + first
@@ -166,25 +181,23 @@ def examine(panel: Panel, elements: Pointer, depth: Value) -> None:
             give()
         exponent = vectors.full(math.inf).reinterpret(vectors.bits)
         scale = ((mean * math.sqrt(2)).reinterpret(vectors.bits) & exponent).reinterpret(vectors.type)
-        inexact, varied = _sample(panel, lines, depth, scale)
-        with when(~inexact):
+        promising, varied = _sample(panel, lines, depth, mean, scale)
+        with when(~promising):
             give()
         verdict.set(select(varied, verdict, REPETITIVE))
         vectors.store(finding(panel, lines, "scale"), scale)
         vectors.store(finding(panel, lines, "clip"), mean / scale)
     with loop(panel.width, step=vectors.lanes) as first:
         _scale_lines(panel, elements + first, depth)
-    state(elements)[0] = verdict
+    state(elements)[0], is_scaled(elements)[0] = verdict, 1
 
 
 @routine
-def unscaled(panel: Panel, elements: Pointer, depth: Value, spare: Pointer) -> Pointer:
-    """The panel as it was packed: itself, or an exact copy in `spare`."""
-    elements, spare = panel.elements(elements), panel.elements(spare)
-    with when(state(elements)[0] < SCALED):
-        give(elements)
-    scales = panel.step(finding(panel, elements, "scale"))
+def rescale(panel: Panel, elements: Pointer, depth: Value) -> None:
+    """Undo the scaling of an examined panel, or do it again. Both are exact."""
+    elements, scaled = panel.elements(elements), is_scaled(elements)[0]
+    factors = [select(scaled != 0, scale, 1 / scale) for scale in panel.step(finding(panel, elements, "scale"))]
     with loop(depth * panel.width, step=panel.width) as k:
-        for offset, values, scale in zip(panel.vector_offsets, panel.step(elements + k), scales, strict=True):
-            panel.vectors.store(spare + k + offset, values * scale)
-    return spare
+        for offset, values, factor in zip(panel.vector_offsets, panel.step(elements + k), factors, strict=True):
+            panel.vectors.store(elements + k + offset, values * factor)
+    is_scaled(elements)[0] = 1 - scaled

@@ -14,16 +14,17 @@ enough, or else in short ones, which carry less. Scaling is exact, so the classi
 
 from tilewright.cpu.classical import Panels, multiply_panels
 from tilewright.cpu.findings import (
+    FIT,
     FRESH,
     REPETITIVE,
-    SCALED,
     UNFIT,
     corrections,
     examine,
     finding,
+    is_scaled,
+    rescale,
     state,
     tree,
-    unscaled,
 )
 from tilewright.cpu.paired import LONG, Chunks, multiply_pairs, short_chunk
 from tilewright.cpu.tiles import Accumulators, Tile
@@ -64,13 +65,14 @@ class _Pair:
             self.tile.vectors.store(place, total)
 
 
-def spare_bytes(tile: Tile, depth: int) -> int:
-    """The room that these micro-kernels need after the tile at `result`."""
-    return (tile.mr + tile.nr) * depth * tile.size
-
-
 def _both(panels: Panels, least_state: int) -> Value:
     return (state(panels.a)[0] >= least_state) & (state(panels.b)[0] >= least_state)
+
+
+def _make_scaled(tile: Tile, panels: Panels, scaled: int) -> None:
+    for panel, elements in ((tile.a, panels.a), (tile.b, panels.b)):
+        with when(is_scaled(elements)[0] != scaled):
+            rescale(panel, elements, panels.depth)
 
 
 @routine
@@ -81,9 +83,10 @@ def multiply_guarded(tile: Tile, form: Form, panels: Panels) -> Value:
         with when((state(elements)[0] == FRESH) & (state(other)[0] != UNFIT)):
             examine(panel, elements, own.depth)
     # When both lines repeat their values, so do the rounding errors, which then add up instead of averaging out.
-    pair, long = _Pair(tile, own), Variable(select(_both(own, SCALED) & ~_both(own, REPETITIVE), 1, -1))
+    pair, long = _Pair(tile, own), Variable(select(_both(own, FIT) & ~_both(own, REPETITIVE), 1, -1))
     with repeat(lambda: long >= 0):
         with when(pair.passes(long)):
+            _make_scaled(tile, own, 1)
             steps = short_chunk(own.depth) * select(long != 0, LONG, 1)
             chunks = Chunks(steps, corrections(tile.a, own.a, long), corrections(tile.b, own.b, long))
             c = multiply_pairs(tile, form, own, chunks)
@@ -98,14 +101,12 @@ def multiply_guarded(tile: Tile, form: Form, panels: Panels) -> Value:
 @routine
 def multiply_unpaired(tile: Tile, part: Tile, panels: Panels) -> Value:
     """The classical micro-kernel's very bits, from panels that the guard may have scaled."""
-    with when(_both(panels, SCALED)):
+    with when((is_scaled(panels.a)[0] & is_scaled(panels.b)[0]) != 0):
         multiply_panels(tile, part, panels)
         c = part.zeros()
         for place, total in tile.places(panels.result, c):
             total.set(tile.vectors.load(place))
         _Pair(tile, panels).store_unscaled(c, panels)
         give(0)
-    plain, spare = panels.private(), panels.result + tile.bytes
-    plain.b = unscaled(tile.b, panels.b, panels.depth, spare)
-    plain.a = unscaled(tile.a, panels.a, panels.depth, spare + panels.depth * tile.nr * tile.size)
-    return multiply_panels(tile, part, plain)
+    _make_scaled(tile, panels, 0)  # beside an unfit panel, a scaled one might overflow or underflow
+    return multiply_panels(tile, part, panels)

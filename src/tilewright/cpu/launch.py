@@ -43,7 +43,7 @@ def program(plan: Plan) -> Any:
     a, b = _packing(plan, tile.a, problem.a), _packing(plan, tile.b, problem.b.transposed)
     heights = min(problem.m, tile.mr), problem.m % tile.mr or tile.mr
     widths = min(problem.n, tile.nr), problem.n % tile.nr or tile.nr
-    b_offset = tile.bytes + _whole_lines(guard.spare_bytes(tile, plan.kc) if plan.form else 0)
+    b_offset = tile.bytes
     a_offset = b_offset + plan.nc // tile.nr * b.panel_step
     packed_rows = plan.region_rows if plan.region_columns > plan.nc else plan.rows_at_once
     schedule, order = strassen.schedule(plan.levels), problem.c.order(tile.size)

@@ -84,7 +84,7 @@ class Program(Record):
     b: Packing
     kernels: Kernels
     update_tile: Pointer
-    b_offset: Value  # in the workspace, after the tile and the guard's spare panels
+    b_offset: Value  # in the workspace, after the tile
     a_offset: Value
     workspace: Value
 

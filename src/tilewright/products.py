@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import settings
-from tilewright.cpu.dispatch import gemm_gufunc, matmul_gufunc
+from tilewright.cpu.loops import gemm_gufunc, matmul_gufunc
 from tilewright.measure.shapes import product_shape
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -75,7 +75,7 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
     if alpha == 0 or a.shape[-1] == 0:
         np.multiply(c, beta, out=c) if beta != 0 else c.fill(0)
     elif dtype.char in "fd":
-        gemm_gufunc()(a, b, dtype.type(alpha), dtype.type(beta), out=c, dtype=dtype)
+        gemm_gufunc(beta != 0)(a, b, dtype.type(alpha), dtype.type(beta), out=c, dtype=dtype)
     else:
         product = matmul_gufunc()(a, b, dtype=dtype)
         product = product if alpha == 1 else alpha * product

@@ -57,7 +57,21 @@ def from_environment() -> Settings:
 
 
 scoped: ContextVar[Settings] = ContextVar("tilewright.settings")
-any_block_opened = ctypes.c_int64()  # until then, generated code need not take the GIL to look at `scoped`
+live_blocks = ctypes.c_int64()  # while there are none, generated code need not take the GIL to look at `scoped`
+
+
+class _Witness:
+    """Counts a block for as long as any context holds it: a task that was started in a block may outlive it."""
+
+    def __init__(self) -> None:
+        self.count = live_blocks
+        self.count.value += 1
+
+    def __del__(self) -> None:
+        self.count.value -= 1
+
+
+_witness: ContextVar[_Witness] = ContextVar("tilewright.witness")
 
 
 def current() -> Settings:
@@ -88,9 +102,10 @@ def _shared(settings: Settings) -> Settings:
 
 @contextmanager
 def _block(changes: dict[str, Any]) -> Iterator[Settings]:
-    any_block_opened.value = 1
+    witness = _witness.set(_Witness())
     token = scoped.set(_shared(dataclasses.replace(current(), **changes)))
     try:
         yield scoped.get()
     finally:
         scoped.reset(token)
+        _witness.reset(witness)

@@ -1,28 +1,22 @@
-"""The gufuncs' inner loop: find the program for a product, run it on the pool, and report what went wrong.
+"""Find the program for a product, run it on the pool, and report what went wrong.
 
 Programs wait in a native cache, so only the first product of each shape runs any Python.
 """
 
 import ctypes
-import functools
 from dataclasses import replace
-
-import numpy as np
 
 from tilewright import settings
 from tilewright.cpu import launch, plan
 from tilewright.cpu.records import Job, Program, Shape
 from tilewright.jit import (
-    FLOAT64,
     INDEX,
     Pointer,
     Record,
     Value,
     Variable,
     either,
-    float_type,
     give,
-    gufunc,
     loop,
     repeat,
     routine,
@@ -49,7 +43,7 @@ _BRIEF_WORK = 50_000  # multiply-adds that end sooner than handing over the GIL 
 _CLASSICAL = -1  # in place of a part's number: the whole product again, classically
 
 
-class _Key(Record):
+class Key(Record):
     """All that a program depends on."""
 
     shape: Shape
@@ -62,7 +56,7 @@ class _Key(Record):
 
 class _Entry(Record):
     taken: Value  # nobody waits for this lock: to find it taken is a miss
-    key: _Key
+    key: Key
     program: Program
 
 
@@ -84,7 +78,7 @@ cores.on_change.append(forget_programs)
 
 def _write_program(key_address: int, program_address: int) -> None:
     """The cache's miss, which generated code calls with the GIL held."""
-    key, chosen = _Key.layout.from_address(key_address), settings.current()
+    key, chosen = Key.layout.from_address(key_address), settings.current()
     shape = key.shape
     a, b, c = [plan.Steps(0, stack.step, stack.row_step, stack.column_step) for stack in (shape.a, shape.b, shape.c)]
     problem = plan.Problem(key.size, shape.count, shape.m, shape.k, shape.n, a, b, c, reads_c=bool(key.reads_c))
@@ -100,13 +94,13 @@ def _copy(target: Record, source: Record) -> None:
     c_call("memcpy", target, source, 8 * source.words)
 
 
-def _find_program(key: _Key, job: Job) -> None:
+def _find_program(key: Key, job: Job) -> None:
     digest = Variable(0)
-    with loop(_Key.words) as word:
+    with loop(Key.words) as word:
         digest.set((digest ^ (digest >> 32) ^ key.pointer.to(INDEX)[word]) * 0x2545F4914F6CDD1D)
     entry, found = _Entry.over(_cache, digest >> (64 - _CACHE_BITS)), Variable(0)
     with when(entry.place("taken").replace(0, 1)):
-        with when(c_call("memcmp", entry.key, key, 8 * _Key.words, returns=INT) == 0):
+        with when(c_call("memcmp", entry.key, key, 8 * Key.words, returns=INT) == 0):
             _copy(job.program, entry.program)
             found.set(1)
         entry.place("taken").atomic("xchg", 0)
@@ -121,14 +115,14 @@ def _find_program(key: _Key, job: Job) -> None:
 def _scoped_settings() -> Value:
     found = stack_array(INDEX, 1)
     found[0] = 0
-    with when(Pointer.at(ctypes.addressof(immortal(settings.any_block_opened))).atomic_load() != 0), holding_gil():
+    with when(Pointer.at(ctypes.addressof(immortal(settings.live_blocks))).atomic_load() != 0), holding_gil():
         c_call("PyContextVar_Get", id(immortal(settings.scoped)), 0, found)
         c_call("Py_DecRef", found[0])
     return found[0]
 
 
 @routine
-def _multiply(key: _Key, job: Job) -> None:
+def multiply(key: Key, job: Job) -> None:
     """Run each part of the product that `key` describes on the job's operands."""
     state, me, shape = _State.over(_state), c_call("pthread_self", returns=INDEX), key.shape
     # NumPy goes on calling the loop for the rest of a stack after an exception.
@@ -168,37 +162,3 @@ def _multiply(key: _Key, job: Job) -> None:
         c_call("feclearexcept", -1)  # NumPy must not warn about them over our exception
         with when(outcome.status == OUT_OF_MEMORY), holding_gil():
             c_call("PyErr_NoMemory")
-
-
-@routine
-def _inner_loop(size: int, scaled: bool, operands: Pointer, dimensions: Pointer, steps: Pointer) -> None:
-    """NumPy's operands are a, b, then alpha and beta if `scaled`, then c. Its steps are theirs, then the cores'."""
-    operands, dimensions, steps = (table.to(INDEX) for table in (operands, dimensions, steps))
-    last = 4 if scaled else 2
-    key, job = _Key.local(size=size), Job.local(alpha=1, beta=0)
-    shape = key.shape.update(count=dimensions[0], m=dimensions[1], k=dimensions[2], n=dimensions[3])
-    for core, (name, index) in enumerate((("a", 0), ("b", 1), ("c", last))):
-        row, column = steps[last + 1 + 2 * core], steps[last + 2 + 2 * core]
-        getattr(shape, name).update(offset=0, step=steps[index], row_step=row, column_step=column)
-        job.update(**{name: Pointer.at(operands[index])})
-    if scaled:
-        job.alpha, job.beta = (Pointer.at(operands[index]).to(float_type(size))[0].convert(FLOAT64) for index in (2, 3))
-    key.reads_c = (job.beta != 0).convert(INDEX)
-    _multiply(key, job)
-
-
-def _loops(scaled: bool) -> dict[str, int]:
-    return {character: _inner_loop.address(np.dtype(character).itemsize, scaled) for character in "fd"}
-
-
-@functools.cache
-def matmul_gufunc() -> np.ufunc:
-    """`np.matmul` with our loops for float32 and float64."""
-    cores = ["(n?,k)", "(k,m?)", "(n?,m?)"]
-    return gufunc.product_gufunc("matmul", cores, gufunc.numpy_loops() | _loops(False), reads_output=False)
-
-
-@functools.cache
-def gemm_gufunc() -> np.ufunc:
-    """`gemm(a, b, alpha, beta, out=c)` for float32 and float64. alpha and beta must be single numbers."""
-    return gufunc.product_gufunc("gemm", ["(n?,k)", "(k,m?)", "()", "()", "(n?,m?)"], _loops(True), reads_output=True)

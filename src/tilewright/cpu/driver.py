@@ -57,7 +57,9 @@ class _Region:
 
     def multiply_batch(self) -> None:
         job, program, shape = self.job, self.program, self.program.shape
-        with loop(minimum(self.first_product + program.batch, shape.count), self.first_product) as number:
+        with loop(
+            minimum(self.first_product + program.batch, shape.count), self.first_product, only_while=job.outcome.running
+        ) as number:
             a = shape.a.matrix(job.a, number).starting_at(self.top, 0)
             b = shape.b.matrix(job.b, number).starting_at(0, self.left)
             c = shape.c.matrix(job.c, number).starting_at(self.top, self.left)
@@ -67,10 +69,11 @@ class _Region:
 
     def multiply(self, step: Step, a: Matrix, b: Matrix, c: Matrix) -> None:
         program, shape, tile = self.program, self.program.shape, self.tile
+        running = self.job.outcome.running
         packed_b = self.workspace + program.b_offset + program.b.header
-        with loop(maximum(shape.k, 1), step=program.kc) as p:  # an empty sum still writes its zeros
+        with loop(maximum(shape.k, 1), step=program.kc, only_while=running) as p:  # k = 0 still writes zeros
             depth = minimum(shape.k - p, program.kc)
-            with spans(self.columns, program.nc) as (j, width), when(self.job.outcome.running()):
+            with spans(self.columns, program.nc, running) as (j, width):
                 self.pack(program.b, tile.nr, step.b, b.starting_at(p, j), width, depth, packed_b, is_b=True)
                 with spans(self.rows, program.rows_at_once) as (i, height):
                     kept = select(self.columns > program.nc, i // tile.mr, 0)  # with one block of B, A is used once
@@ -101,7 +104,7 @@ class _Region:
             block.sign = term.sign
             call(Pointer.at(select(number == 0, packing.copy.address, packing.add.address)), block)
         with loop(lines, step=width) as line:
-            findings.state(panels + line // width * packing.panel_step)[0] = findings.FRESH
+            findings.forget(panels + line // width * packing.panel_step)
 
     def multiply_blocks(
         self, a: Pointer, b: Pointer, depth: Value, terms: Terms, c: Matrix, height: Value, width: Value, first: Value

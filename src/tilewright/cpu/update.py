@@ -34,7 +34,7 @@ def update(tile: Tile, order: Order, watching: bool, result: Pointer, target: Ta
     """Returns 1 if it is `watching` and wrote a value that is not finite, else 0."""
     target = target.private()
     if order is Order.COLUMNS:
-        result = _transposed(tile, result)
+        result = _transposed(tile, result, rows)
         tile = tile.transposed
         target.update(c=target.c.transposed(), rows=target.columns, columns=target.rows)
     vectors = Vectors(tile.size, 1) if order is Order.SCATTERED else tile.vectors
@@ -73,14 +73,14 @@ def update(tile: Tile, order: Order, watching: bool, result: Pointer, target: Ta
     return select(vectors.every(poison == 0), 0, 1) if watching else constant(0)
 
 
-def _transposed(tile: Tile, result: Pointer) -> Pointer:
+def _transposed(tile: Tile, result: Pointer, rows: Value) -> Pointer:
     """Packing the rows of a tile as one panel transposes it."""
     transposed = stack_array(tile.vectors.element, tile.mr * tile.nr)
-    rows = Matrix.local(data=result, row_step=tile.nr * tile.size, column_step=tile.size)
+    source = Matrix.local(data=result, row_step=tile.nr * tile.size, column_step=tile.size)
     pack(
         tile.a,
         Order.ROWS,
         False,
-        Block.local(source=rows, lines=tile.mr, depth=tile.nr, panels=transposed, panel_step=0),
+        Block.local(source=source, lines=rows, depth=tile.nr, panels=transposed, panel_step=0),
     )
     return transposed

@@ -16,7 +16,9 @@ Thing = TypeVar("Thing")
 
 lock = threading.RLock()
 # A child that was forked in the middle of another thread's compile would wait for that thread for ever.
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+# llvmlite has a lock of its own. The hooks run last first, so ours is taken first, as in a compile.
+for _held in (llvm.ffi.lib._lock._lock, lock):
+    os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 
 _serial_numbers = itertools.count()
 

@@ -35,18 +35,20 @@ def repeat(condition: Callable[[], Value]) -> Iterator[None]:
 
 
 @contextmanager
-def loop(stop: Number, start: Number = 0, step: Number = 1) -> Iterator[Value]:
+def loop(
+    stop: Number, start: Number = 0, step: Number = 1, only_while: Callable[[], Value] | None = None
+) -> Iterator[Value]:
     """Run the block for each index in `range(start, stop, step)`, with a positive step."""
     index = Variable(start)
-    with repeat(lambda: index < stop):
+    with repeat(lambda: (index < stop) & only_while() if only_while else index < stop):
         yield Value(index.ir)
         index.add(step)
 
 
 @contextmanager
-def spans(total: Value, size: Number) -> Iterator[tuple[Value, Value]]:
+def spans(total: Value, size: Number, only_while: Callable[[], Value] | None = None) -> Iterator[tuple[Value, Value]]:
     """Cut `total` into pieces of `size` and run the block on the start and length of each."""
-    with loop(total, step=size) as start:
+    with loop(total, step=size, only_while=only_while) as start:
         yield start, minimum(total - start, size)
 
 

@@ -106,7 +106,7 @@ class Value:
         if _is_float(source) and _is_float(target):
             instruction = "fpext" if target == FLOAT64 else "fptrunc"
         elif _is_float(source) or _is_float(target):
-            instruction = "fptosi" if _is_float(source) else "sitofp"
+            instruction = "fptosi" if _is_float(source) else "uitofp" if source == BIT else "sitofp"
         else:
             instruction = "trunc" if source.width > target.width else "zext" if source == BIT else "sext"
         return Value(getattr(builder(), instruction)(self.ir, kind))

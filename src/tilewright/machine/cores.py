@@ -17,7 +17,7 @@ _limited = False
 
 def usable_cores() -> int:
     """The cores that this process may run on, within its cgroup's CPU quota."""
-    allowed = len(os.sched_getaffinity(0))
+    allowed = len(os.sched_getaffinity(os.getpid()))
     return max(1, min(allowed, math.ceil(cgroups.cpu_quota() or allowed), MAX_THREADS))
 
 

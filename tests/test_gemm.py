@@ -45,6 +45,13 @@ def test_beta_zero_does_not_read_c(dtype, order):
         assert_same(tw.gemm(a, b, order(np.full((37, 41), np.nan, dtype)), alpha=2), 2 * (a @ b))
 
 
+@pytest.mark.parametrize("kind", "dD")
+def test_beta_zero_does_not_read_a_wider_c(kind):
+    a, b = whole(7, 5, dtype="f"), whole(5, 9, dtype="f")
+    with np.errstate(all="raise"):
+        assert np.array_equal(tw.gemm(a, b, np.full((7, 9), 1e300, kind)), a @ b)
+
+
 @dtypes
 def test_alpha_zero_does_not_read_a_and_b(dtype):
     nans, c = np.full((6, 6), np.nan, dtype), whole(6, 6, dtype=dtype)

@@ -34,7 +34,7 @@ def update(tile: Tile, order: Order, watching: bool, result: Pointer, target: Ta
     """Returns 1 if it is `watching` and wrote a value that is not finite, else 0."""
     target = target.private()
     if order is Order.COLUMNS:
-        result = _transposed(tile, result, rows)
+        result = _transposed(tile, result, target.rows)
         tile = tile.transposed
         target.update(c=target.c.transposed(), rows=target.columns, columns=target.rows)
     vectors = Vectors(tile.size, 1) if order is Order.SCATTERED else tile.vectors

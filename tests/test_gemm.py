@@ -93,6 +93,32 @@ def test_a_factor_may_change_the_kind_of_a_new_result_but_not_its_width(dtype, a
     assert_same(tw.gemm(a, a, alpha=alpha), (alpha * (a @ a)).astype(result))
 
 
+@pytest.mark.parametrize(("alpha", "result"), [(np.longdouble(2), "f"), (np.clongdouble(2j), "F")])
+def test_a_long_double_factor_does_not_widen_the_result(alpha, result):
+    a = whole(4, 4, dtype="f")
+    assert_same(tw.gemm(a, a, alpha=alpha), (alpha * (a @ a)).astype(result))
+
+
+def test_a_long_double_factor_keeps_its_precision_beside_long_doubles():
+    third = np.longdouble(1) / 3
+    assert tw.gemm(np.ones((1, 1), "g"), np.ones((1, 1), "g"), alpha=third)[0, 0] == third
+
+
+def test_the_integers_0_and_1_leave_booleans_as_they_are():
+    a, c = whole(5, 5) > 2, whole(5, 5, seed=1) > 2
+    assert_same(tw.gemm(a, a), a @ a)
+    assert_same(tw.gemm(a, a, c.copy()), a @ a)
+    assert_same(tw.gemm(a, a, c.copy(), beta=1), a @ a | c)
+    assert_same(tw.gemm(a, a, c.copy(), alpha=0, beta=1), c)
+
+
+@pytest.mark.parametrize("beta", [0.0, 0j, np.longdouble(0)])
+@pytest.mark.parametrize("dtype", "if")
+def test_a_beta_of_zero_has_no_say_in_the_dtype(dtype, beta):
+    a = whole(4, 4, dtype=dtype)
+    assert_same(tw.gemm(a, a, np.empty_like(a), beta=beta), a @ a)
+
+
 def test_a_wider_c_keeps_its_precision():
     ones = np.ones((2, 2), np.float32)
     assert (tw.gemm(ones, ones, np.full((2, 2), 1e-10), beta=1) == 2 + 1e-10).all()

@@ -1,32 +1,45 @@
 """`matmul` and `gemm`: check the arguments and pick a back end."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tilewright import settings
+from tilewright import dlpack, settings
 from tilewright.cpu.loops import gemm_gufunc, matmul_gufunc
 from tilewright.measure.shapes import product_shape
 
-_DLPACK_CUDA = (2, 13)  # device memory and managed memory
 _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
 
 
 def _on_cuda(*operands: Any) -> bool:
-    return any(
-        not isinstance(operand, np.ndarray)
-        and hasattr(operand, "__dlpack_device__")
-        and operand.__dlpack_device__()[0] in _DLPACK_CUDA
-        for operand in operands
-    )
+    return any(not isinstance(x, np.ndarray) and dlpack.gpu_index(x) is not None for x in operands)
 
 
-def _overrides_ufuncs(*operands: Any) -> bool:
+def overrides_ufuncs(*operands: Any) -> bool:
+    """Whether an operand's own `__array_ufunc__` takes over from NumPy."""
     return any(getattr(type(x), "__array_ufunc__", _NUMPY_UFUNC_HOOK) is not _NUMPY_UFUNC_HOOK for x in operands)
 
 
+def _through_dlpack(product: Callable[..., Any], a: Any, b: Any, out: Any) -> Any:
+    """Multiply other libraries' host arrays where they lie. A new result is of the kind of the first such operand."""
+    result = product(dlpack.view(a), dlpack.view(b), dlpack.view(out, writing=True))
+    return dlpack.like(a if dlpack.is_foreign(a) else b, np.asarray(result)) if out is None else out
+
+
+def _plain(factor: Any) -> complex:
+    """A factor as a Python number, which may make the arithmetic real or complex, but never wider."""
+    number: complex = np.asarray(factor).item()  # which leaves a long double as it is
+    if isinstance(number, np.longdouble):
+        return float(number)
+    return complex(number) if isinstance(number, np.clongdouble) else number
+
+
 def matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
-    """The matrix product, with the arguments and results of `numpy.matmul`. GPU arrays stay on their GPU."""
+    """The matrix product, with the arguments and results of `numpy.matmul`.
+
+    PyTorch's tensors and other DLPack arrays are used where they lie, and the result is of their kind.
+    """
     chosen = settings.current()
     if type(a) is type(b) is np.ndarray and chosen.device == "cpu" and not keywords:
         if out is None:
@@ -34,12 +47,15 @@ def matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
         if type(out) is np.ndarray:
             return matmul_gufunc()(a, b, out)
     operands = (a, b, *out) if isinstance(out, tuple) else (a, b, out)
-    if chosen.device != "cpu" or _on_cuda(*operands):
+    on_cuda = _on_cuda(*operands)
+    if not on_cuda and len(operands) == 3 and any(map(dlpack.is_foreign, operands)):
+        return _through_dlpack(lambda *arrays: matmul(*arrays, **keywords), *operands)
+    if on_cuda or chosen.device != "cpu":
         from tilewright.cuda import products
 
         return products.matmul(a, b, out, chosen, **keywords)
     # Another library's arrays know `np.matmul` by identity, and would refuse our gufunc.
-    return (np.matmul if _overrides_ufuncs(*operands) else matmul_gufunc())(a, b, out=out, **keywords)
+    return (np.matmul if overrides_ufuncs(*operands) else matmul_gufunc())(a, b, out=out, **keywords)
 
 
 def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -> Any:
@@ -52,19 +68,24 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
             raise TypeError(f"gemm: {name} must be a single number, not {type(factor).__name__}")
     if c is None and beta != 0:
         raise ValueError(f"gemm: beta is {beta}, but there is no c to scale")
-    chosen = settings.current()
-    if chosen.device != "cpu" or _on_cuda(a, b, c):
+    chosen, on_cuda = settings.current(), _on_cuda(a, b, c)
+    if not on_cuda and any(map(dlpack.is_foreign, (a, b, c))):
+        return _through_dlpack(lambda a, b, c: gemm(a, b, c, alpha, beta), a, b, c)
+    beta = 0 if beta == 0 else beta  # of whatever type, it only says that c is not read
+    if on_cuda or chosen.device != "cpu":
         from tilewright.cuda import products
 
         return products.gemm(a, b, c, alpha, beta, chosen)
     if c is not None and not isinstance(c, np.ndarray):
-        raise TypeError(f"gemm: c is updated in place, so it must be a NumPy array, not {type(c).__name__}")
+        raise TypeError(f"gemm: c is updated in place, so it must be a NumPy array or a tensor, not {type(c).__name__}")
 
     a, b = np.asarray(a), np.asarray(b)
     shape = product_shape(a.shape, b.shape)
-    # The factors count as Python numbers do: they may make the arithmetic real or complex, but never wider.
-    alpha, beta = np.asarray(alpha).item(), np.asarray(beta).item()
-    dtype = np.result_type(a, b, alpha, beta, *([c] if beta != 0 else []))
+    # The integers 0 and 1 scale nothing, so they leave booleans as they are.
+    factors = [x for x in map(_plain, (alpha, beta)) if not (isinstance(x, int) and x in (0, 1))]
+    dtype = np.result_type(a, b, *factors, *([c] if beta != 0 else []))
+    if dtype.char not in "gG":
+        alpha, beta = _plain(alpha), _plain(beta)
     if c is None:
         c = np.empty(shape, dtype)
     elif c.shape != shape:
@@ -73,7 +94,10 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
         raise TypeError(f"gemm: the result is {dtype}, which c of {c.dtype} cannot hold")
 
     if alpha == 0 or a.shape[-1] == 0:
-        np.multiply(c, beta, out=c) if beta != 0 else c.fill(0)
+        if beta == 0:
+            c.fill(0)
+        elif beta != 1:
+            np.multiply(c, beta, out=c)
     elif dtype.char in "fd":
         gemm_gufunc(beta != 0)(a, b, dtype.type(alpha), dtype.type(beta), out=c, dtype=dtype)
     else:

@@ -2,7 +2,7 @@
 
 import typer
 
-from tilewright.cli import bench, multiply
+from tilewright.cli import bench, multiply, run
 
 app = typer.Typer(
     help="Fast, verified matrix multiplication.",
@@ -12,6 +12,7 @@ app = typer.Typer(
 )
 app.command()(bench.bench)
 app.command()(multiply.multiply)
+app.command(context_settings=run.CONTEXT)(run.run)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Real NumPy gufuncs around generated loops, made through NumPy's C API with no compiler.
 
 NumPy then does the broadcasting, casting, `out=` and floating-point error reports. The structure and the
-table index below are part of the NumPy 2 ABI (numpy/ufuncobject.h and numpy/__ufunc_api.h).
+table indices below are part of the NumPy 2 ABI (numpy/ufuncobject.h and numpy/__ufunc_api.h).
 """
 
 import ctypes
@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.jit.compiler import immortal
 
-_FROM_FUNC_AND_DATA_AND_SIGNATURE = 31
+_REPLACE_LOOP_BY_SIGNATURE, _FROM_FUNC_AND_DATA_AND_SIGNATURE = 30, 31
 _NO_IDENTITY = -1
 _READ_WRITE, _WRITE_ONLY = 0x10000, 0x40000
 
@@ -34,6 +34,7 @@ class _Ufunc(ctypes.Structure):
 
 
 _matmul = _Ufunc.from_address(id(np.matmul))
+_numpy_loops = {types[0]: _matmul.functions[index] for index, types in enumerate(np.matmul.types)}
 
 
 def _api(index: int) -> int:
@@ -44,8 +45,17 @@ def _api(index: int) -> int:
 
 
 def numpy_loops() -> dict[str, int]:
-    """The addresses of `np.matmul`'s loops, by the character of their dtype."""
-    return {types[0]: _matmul.functions[index] for index, types in enumerate(np.matmul.types)}
+    """The addresses of the loops that `np.matmul` came with, by the character of their dtype."""
+    return dict(_numpy_loops)
+
+
+def replace_loop(ufunc: np.ufunc, character: str, loop: int) -> int:
+    """Give a ufunc another loop for operands that all have one dtype. Returns the old one, or 0 if there is none."""
+    signature = ctypes.PYFUNCTYPE(c_int, ctypes.py_object, c_void_p, c_void_p, POINTER(c_void_p))
+    types = (c_int * ufunc.nargs)(*[np.dtype(character).num] * ufunc.nargs)
+    previous = c_void_p()
+    signature(_api(_REPLACE_LOOP_BY_SIGNATURE))(ufunc, loop, types, previous)
+    return previous.value or 0
 
 
 def product_gufunc(name: str, cores: Sequence[str], loops: Mapping[str, int], *, reads_output: bool) -> np.ufunc:

@@ -6,18 +6,23 @@
 - Workers start when first needed, spin briefly after a job, and then sleep.
 - One job has the pool at a time. A second caller does its own tasks, and takes the pool once it is free.
 - Workers adopt the caller's rounding mode, and hand back the floating-point flags that they raise.
+- After `borrow`, OpenBLAS's threads are the team. They spin for 0.1 s after each of its calls and never yield,
+  so workers of our own would get no core between the `numpy.linalg` calls of a program.
 """
 
 import ctypes
 import os
+import threading
+import time
 
 from tilewright.jit.compiler import immortal
-from tilewright.jit.flow import give, loop, repeat, when
+from tilewright.jit.flow import either, give, loop, repeat, when
 from tilewright.jit.interpreter import Outcome, poll_signals
 from tilewright.jit.records import Record
 from tilewright.jit.routines import call, routine
-from tilewright.jit.system import FLOAT_STATE_WORDS, c_call, nanoseconds, pause, raised_float_flags
+from tilewright.jit.system import FLOAT_STATE_WORDS, c_call, float_flags_dropped, nanoseconds, pause, raised_float_flags
 from tilewright.jit.values import BIT, BYTE, INDEX, INT, Pointer, Value, Variable, constant, minimum, stack_array
+from tilewright.machine import openblas
 from tilewright.settings import MAX_THREADS
 
 _FAN_OUT = 4
@@ -41,6 +46,10 @@ class _Job(Record):
 class _Pool(Record):
     taken: Value
     workers: Value
+    run_borrowed: Value  # the addresses in `openblas.Threads`; the first is 0 unless we are borrowing
+    count_borrowed: Value
+    borrower: Value  # the thread whose job is on borrowed threads
+    forks: Value  # those under way
 
 
 class _Member:
@@ -58,13 +67,32 @@ _pool = _Pool.layout()
 _members = immortal((ctypes.c_int64 * (_Member.WORDS * MAX_THREADS))())
 
 
+def borrow(threads: openblas.Threads | None) -> None:
+    """From now on, run on these threads when there are enough of them. None goes back to our own."""
+    if threads:
+        _pool.count_borrowed = threads.count
+    _pool.run_borrowed = threads.run if threads else 0
+
+
+def _before_fork() -> None:
+    """OpenBLAS stops its threads for a fork, and hangs if they are at work. So a fork waits for the job they have."""
+    _pool.forks += 1
+    os.sched_yield()  # also a fence: the count must be visible before we look for a borrower
+    while _pool.borrower not in (0, threading.get_ident()):
+        time.sleep(0.001)
+
+
+def _after_fork() -> None:
+    _pool.forks -= 1
+
+
 def _forget_workers() -> None:
     """Threads do not survive a fork. The child starts its own when it needs them."""
     ctypes.memset(_members, 0, 8 * _Member.WORDS * (_pool.workers + 1))
-    _pool.taken = _pool.workers = 0
+    _pool.taken = _pool.workers = _pool.borrower = _pool.forks = 0
 
 
-os.register_at_fork(after_in_child=_forget_workers)
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_forget_workers)
 
 
 def _wait_a_little(spins: Variable) -> None:
@@ -75,13 +103,9 @@ def _wait_a_little(spins: Variable) -> None:
 
 
 @routine
-def _take_part(job: _Job, me: Value) -> None:
-    """Invite this member's helpers, work until no task is left, and wait for the helpers that came."""
+def _work(job: _Job, me: Value) -> None:
+    """Do this member's tasks and then the others', until none is left."""
     outcome, tasks = Outcome(job.outcome), job.stop - job.first
-    helpers = {"start": me * _FAN_OUT + 1, "stop": minimum((me + 1) * _FAN_OUT + 1, job.members)}
-    with loop(**helpers) as number, when(_Member(number).mailbox.atomic("xchg", job.pointer.address) == _ASLEEP):
-        c_call("sem_post", _Member(number).semaphore)
-
     with loop(job.members) as distance:
         owner = (me + distance) % job.members
         first, stop = (job.first + tasks * bound // job.members for bound in (owner, owner + 1))
@@ -94,12 +118,20 @@ def _take_part(job: _Job, me: Value) -> None:
     with when(me != 0):
         job.place("float_flags").atomic("or", raised_float_flags())
 
-    with loop(**helpers) as number:
+
+@routine
+def _take_part(job: _Job, me: Value) -> None:
+    """Invite this member's helpers, work, and wait for the helpers that came."""
+    first, stop = me * _FAN_OUT + 1, minimum((me + 1) * _FAN_OUT + 1, job.members)
+    with loop(stop, first) as number, when(_Member(number).mailbox.atomic("xchg", job.pointer.address) == _ASLEEP):
+        c_call("sem_post", _Member(number).semaphore)
+    _work(job, me)
+    with loop(stop, first) as number:
         mailbox, spins = _Member(number).mailbox, Variable(0)
         mailbox.replace(job.pointer.address, _IDLE)  # withdraw an invitation that was not taken up
         with repeat(lambda: mailbox.atomic_load() == _WORKING):
             _wait_a_little(spins)
-            poll_signals(outcome)
+            poll_signals(Outcome(job.outcome))
 
 
 @routine
@@ -136,20 +168,48 @@ def _start_workers(pool: _Pool, wanted: Value) -> None:
 
 
 @routine
+def _serve_once(seat: Pointer) -> None:
+    """What a borrowed thread does. Its seat holds the job's address and its own number in the team."""
+    job, me = _Job(Pointer.at(seat.to(INDEX)[0])), seat.to(INDEX)[1]
+    with either(me == 0) as (caller, helper):
+        with caller:
+            _work(job, me)
+        with helper, float_flags_dropped():
+            c_call("fesetenv", job.float_state)
+            _work(job, me)
+
+
+def _run_on_borrowed_threads(pool: _Pool, job: _Job) -> Value:
+    """Says whether it could."""
+    run, ran = pool.place("run_borrowed").atomic_load(), Variable(constant(0, BIT))
+    with when(run != 0), when(call(Pointer.at(pool.count_borrowed), returns=INT).convert(INDEX) >= job.members):
+        pool.place("borrower").atomic("xchg", c_call("pthread_self", returns=INDEX))
+        with when(pool.place("forks").atomic_load() == 0):
+            seats = stack_array(INDEX, 2 * MAX_THREADS)
+            with loop(job.members) as number:
+                seats[2 * number], seats[2 * number + 1] = job.pointer.address, number
+            call(Pointer.at(run), job.members, _serve_once.address(), seats, 16)
+            ran.set(1)
+        pool.place("borrower").atomic("xchg", 0)
+    return ran
+
+
+@routine
 def run_tasks(task: Pointer, argument: Pointer, tasks: Value, threads: Value, outcome: Outcome) -> None:
     """Call `task(argument, i)` for each i below `tasks`, unless the outcome fails first."""
     pool, done = _Pool.over(_pool), Variable(0)
     with repeat(lambda: (done < tasks) & outcome.running()):
         members = minimum(tasks - done, threads)
         with when(members > 1), when(pool.place("taken").replace(0, 1)):
-            _start_workers(pool, members - 1)
             job = _Job.local(task=task, argument=argument, outcome=outcome.pointer, first=done, stop=tasks)
-            job.update(members=minimum(members, pool.workers + 1), float_flags=0)
-            job.float_state = stack_array(INDEX, FLOAT_STATE_WORDS)
+            job.update(members=members, float_flags=0, float_state=stack_array(INDEX, FLOAT_STATE_WORDS))
             c_call("fegetenv", job.float_state)
             with loop(job.members) as number:
                 _Member(number).claimed[0] = 0
-            _take_part(job, constant(0))
+            with when(~_run_on_borrowed_threads(pool, job)):
+                _start_workers(pool, members - 1)
+                job.members = minimum(members, pool.workers + 1)
+                _take_part(job, constant(0))
             pool.place("taken").atomic("xchg", 0)
             c_call("feraiseexcept", job.float_flags & ~raised_float_flags())
             give()

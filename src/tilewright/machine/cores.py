@@ -1,7 +1,9 @@
 """How many threads to use when the settings do not say."""
 
+import contextlib
 import math
 import os
+import sys
 from collections.abc import Callable
 
 import llvmlite
@@ -13,6 +15,8 @@ from tilewright.settings import MAX_THREADS, from_environment
 on_change: list[Callable[[], None]] = []  # called whenever `default_threads()` may have a new answer
 _threads: int | None = None
 _limited = False
+_standing_in = False
+_BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 
 
 def usable_cores() -> int:
@@ -22,13 +26,43 @@ def usable_cores() -> int:
 
 
 def default_threads() -> int:
-    """threadpoolctl's limit, else TILEWRIGHT_THREADS, else the usable cores within OMP_NUM_THREADS."""
+    """threadpoolctl's limit, else TILEWRIGHT_THREADS, else this process's share of the cores within OMP_NUM_THREADS."""
     global _threads
     if _threads is None:
-        outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-        openmp = int(outermost) if outermost.isdecimal() else 0
-        _threads = from_environment().threads or min(usable_cores(), openmp or MAX_THREADS)
+        _threads = from_environment().threads or min(max(1, usable_cores() // _fellow_workers()), _variables_limit())
     return _threads
+
+
+def stand_in_for_blas(standing_in: bool) -> None:
+    """While NumPy's products are ours, the variables that limit its BLAS limit us too."""
+    global _standing_in
+    _standing_in = standing_in
+    _look_afresh()
+
+
+def _variables_limit() -> int:
+    """As in the BLAS libraries, their own variables come before OpenMP's."""
+    for name in (*(_BLAS_VARIABLES if _standing_in else ()), "OMP_NUM_THREADS"):
+        outermost = os.environ.get(name, "").split(",")[0].strip()
+        if outermost.isdecimal() and int(outermost):
+            return int(outermost)
+    return MAX_THREADS
+
+
+def _fellow_workers() -> int:
+    """In a worker of multiprocessing or joblib, how many workers its parent has. Elsewhere 1."""
+    process = sys.modules.get("multiprocessing.process")
+    # A spawned worker imports the main module before it learns of its parent.
+    if not process or not (process.parent_process() or getattr(process.current_process(), "_inheriting", False)):
+        return 1
+    import psutil
+
+    me, fellows = psutil.Process(), 0
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(me.ppid()).children():
+            with contextlib.suppress(psutil.Error):
+                fellows += child.exe() == me.exe() and "resource_tracker" not in " ".join(child.cmdline())
+    return max(1, fellows)
 
 
 def _set_default(threads: int | None) -> None:
@@ -38,8 +72,11 @@ def _set_default(threads: int | None) -> None:
         listener()
 
 
-# A forked worker is often pinned before its first product, so it looks at the machine afresh.
-os.register_at_fork(after_in_child=lambda: _set_default(_threads if _limited else None))
+def _look_afresh() -> None:
+    _set_default(_threads if _limited else None)
+
+
+os.register_at_fork(after_in_child=_look_afresh)  # a forked worker has fellows, and is often pinned
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]

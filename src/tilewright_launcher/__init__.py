@@ -1,0 +1,30 @@
+"""The entry to the `tilewright` command. It lies outside the package so that `run` starts without importing NumPy.
+
+`run` becomes a real `python`, with startup/ on its path. So the program behaves exactly as it otherwise would,
+and every Python process that it starts is reached in the same way.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+
+def names_a_program(arguments: Sequence[str]) -> bool:
+    """Whether the arguments start with a script, `-m module` or `-c command`."""
+    return bool(arguments) and (not arguments[0].startswith("-") or arguments[0][:2] in ("-", "-m", "-c"))
+
+
+def become_python(arguments: Sequence[str]) -> NoReturn:
+    startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+    path = os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH"))))
+    variables = {"PYTHONPATH": path, "_TILEWRIGHT_PREFIX": sys.prefix}
+    os.execve(sys.executable, [sys.executable, *arguments], os.environ | variables)
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["run"] and names_a_program(sys.argv[2:]):
+        become_python(sys.argv[2:])
+    from tilewright import cli
+
+    cli.main()

@@ -1,0 +1,69 @@
+"""Python imports this at start-up in each process under `tilewright run`. It accelerates NumPy once that is imported.
+
+Waiting for the import lets a program set variables such as OMP_NUM_THREADS first, and costs other programs nothing.
+A program may start any other Python, so this file keeps to the syntax of Python 3.6.
+"""
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _Watcher:
+    """An import hook. tilewright imports NumPy, so it waits for whichever of the two the program asks for first."""
+
+    busy = False
+
+    def find_spec(self, name: str, path: "Sequence[str] | None", target: object = None) -> "ModuleSpec | None":
+        if self.busy or name not in ("numpy", "tilewright"):
+            return None
+        self.busy = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.busy = False
+        if spec and spec.loader:
+            spec.loader.exec_module = functools.partial(self.load, spec.loader)  # type: ignore[method-assign]
+        return spec
+
+    def load(self, loader: Any, module: ModuleType) -> None:
+        del loader.exec_module
+        self.busy = True
+        try:
+            loader.exec_module(module)
+        finally:
+            self.busy = False
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+            _accelerate()
+
+
+def _accelerate() -> None:
+    import tilewright
+
+    try:
+        tilewright.accelerate()
+    except (RuntimeError, ValueError) as refusal:
+        sys.stderr.write(f"tilewright: {refusal}\n")
+        raise SystemExit(2) from None
+
+
+def _stand_aside() -> None:
+    """Leave the path as it would have been, and run the sitecustomize that this one hides, if there is one."""
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+    this = sys.modules.pop(__name__)
+    if importlib.util.find_spec(__name__):
+        importlib.import_module(__name__)
+    else:
+        sys.modules[__name__] = this
+
+
+if os.environ.get("_TILEWRIGHT_PREFIX") == sys.prefix:  # another environment may not have tilewright
+    sys.meta_path.insert(0, _Watcher())
+_stand_aside()

@@ -9,7 +9,7 @@ import hypothesis
 import pytest
 
 import tilewright as tw
-from tilewright.cpu import dispatch, tuning
+from tilewright.cpu import programs, tuning
 from tilewright.machine.instruction_sets import available
 from tilewright.machine.processor import this_processor
 
@@ -25,16 +25,16 @@ def tuned(monkeypatch):
     def tune(**core_fields):
         processor = this_processor()
         monkeypatch.setitem(tuning.CORES, processor.core, dataclasses.replace(tuning.core(processor), **core_fields))
-        dispatch.forget_programs()
+        programs.forget()
 
     yield tune
-    dispatch.forget_programs()
+    programs.forget()
 
 
 @pytest.fixture
 def tiny_blocks(tuned):
     """Blocks so small that a product with sides of a hundred goes round every loop several times."""
-    tuned(depth=12, packed_a_bytes=4096, l2_fraction=0.001)
+    tuned(depth=12, packed_a_bytes=4096, l2_fraction=0.001, direct_side=0)
 
 
 @pytest.fixture(params=[isa.name for isa in available()])

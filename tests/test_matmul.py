@@ -16,7 +16,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from layouts import LAYOUTS, ORDERS, assert_same, whole
 
 import tilewright as tw
-from tilewright.cpu.paths import counting_paths
+from tilewright.cpu import launch, programs
 
 floats = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 layouts = st.sampled_from(list(LAYOUTS)).map(LAYOUTS.get)
@@ -30,10 +30,12 @@ def assert_as_numpy(*operands, **keywords):
 
 
 @floats
-def test_floats_run_on_generated_kernels(dtype):
-    with counting_paths() as shares:
-        assert_as_numpy(whole(100, 90, dtype=dtype), whole(90, 110, dtype=dtype))
-    assert sum(shares.values()) > 0
+def test_floats_run_on_generated_kernels(dtype, monkeypatch):
+    launched, program = [], launch.program
+    monkeypatch.setattr(launch, "program", lambda plan: launched.append(plan) or program(plan))
+    programs.forget()
+    assert_as_numpy(whole(100, 90, dtype=dtype), whole(90, 110, dtype=dtype))
+    assert launched
 
 
 @settings(max_examples=300)

@@ -14,7 +14,7 @@ from tilewright.cpu.tiles import Tile
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, available
 
 FORMS = [("avx512", "registers"), ("avx512", "embedded"), ("avx2", "registers")]
-RUNNABLE = [form for form in FORMS if INSTRUCTION_SETS[form[0]] in available()]
+RUNNABLE = [form for form in FORMS if form[0] in [isa.name for isa in available()]]
 SIDE = 128  # the least that is paired
 DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

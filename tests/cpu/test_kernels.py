@@ -12,6 +12,7 @@ from layouts import ORDERS, whole
 import tilewright as tw
 from tilewright.cpu import tuning
 from tilewright.cpu.classical import multiply_panels
+from tilewright.cpu.formats import FLOAT32, FLOAT64
 from tilewright.cpu.packing import pack
 from tilewright.cpu.tiles import Order, Tile
 from tilewright.cpu.update import update
@@ -133,6 +134,6 @@ def test_the_micro_kernel_is_vector_multiply_adds_that_seldom_spill(name, size):
 def test_packing_and_edge_kernels_compile_to_vector_code(name, size):
     tile, (register, _, _) = tile_of(name, size), INSTRUCTIONS[name]
     assert re.search(register, multiply_panels.assembly(tile, tile.covering(1, 1)))
-    assert re.search(register, update.assembly(tile, Order.ROWS, False))
+    assert re.search(register, update.assembly(tile, FLOAT32 if size == 4 else FLOAT64, Order.ROWS, False))
     for order in (Order.ROWS, Order.COLUMNS):
         assert re.search(register, pack.assembly(tile.b, order, False))

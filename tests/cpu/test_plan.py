@@ -9,6 +9,8 @@ from layouts import whole
 
 import tilewright as tw
 from tilewright.cpu import launch, plan
+from tilewright.cpu.formats import FLOAT32, FLOAT64
+from tilewright.cpu.problem import Problem, Steps
 from tilewright.machine.processor import l2_share, this_processor
 from tilewright.settings import Settings
 
@@ -16,8 +18,8 @@ SIDES = (1, 1000, 8192, 10**6 + 1, 2**33)
 
 
 def plans(m, k, n, *, size=4, threads=1, arithmetic="classical", a_by_columns=False, **processor_fields):
-    a = plan.Steps(0, 0, size, m * size) if a_by_columns else plan.Steps(0, 0, k * size, size)
-    problem = plan.Problem(size, 1, m, k, n, a, *[plan.Steps(0, 0, n * size, size)] * 2)
+    a = Steps(0, 0, size, m * size) if a_by_columns else Steps(0, 0, k * size, size)
+    problem = Problem({4: FLOAT32, 8: FLOAT64}[size], 1, m, k, n, a, *[Steps(0, 0, n * size, size)] * 2)
     processor = dataclasses.replace(this_processor(), **processor_fields)
     return plan.choose(problem, Settings(threads, arithmetic), processor)
 
@@ -54,7 +56,7 @@ def test_the_workspace_stays_under_64_mib_a_thread(size, arithmetic):
 def test_the_block_of_b_follows_the_l2_cache():
     for l2_bytes in (256 << 10, 1 << 20, 4 << 20):
         (chosen,) = plans(8192, 8192, 8192, l2_bytes=l2_bytes)
-        assert l2_bytes / 4 < chosen.kc * chosen.nc * 4 < l2_bytes
+        assert l2_bytes / 4 < chosen.method.kc * chosen.nc * 4 < l2_bytes
 
 
 def test_a_shared_l2_cache_is_divided_and_a_hidden_one_guessed(tmp_path):
@@ -69,4 +71,4 @@ def test_a_shared_l2_cache_is_divided_and_a_hidden_one_guessed(tmp_path):
 
 def test_tiny_blocks_reach_the_plan(tiny_blocks):
     (chosen,) = plans(141, 77, 115)
-    assert (chosen.region_rows < 141, chosen.kc < 77 / 2, chosen.nc < 115 / 2) == (True, True, True)
+    assert (chosen.region_rows < 141, chosen.method.kc < 77 / 2, chosen.nc < 115 / 2) == (True, True, True)

@@ -5,6 +5,8 @@ import pytest
 import tilewright as tw
 from tilewright.cpu import plan, strassen, tuning
 from tilewright.cpu.paths import counting_paths
+from tilewright.cpu.formats import FLOAT32
+from tilewright.cpu.problem import Problem, Steps
 from tilewright.machine.instruction_sets import available
 
 
@@ -98,10 +100,10 @@ def test_it_runs_over_the_paired_kernel_and_only_fast_verification_allows_for_it
 
 
 def test_the_cost_model_adds_levels_as_products_grow():
-    steps = plan.Steps(0, 0, 0, 4)
+    steps = Steps(0, 0, 0, 4)
 
     def chosen(m, k, n):
-        return plan.strassen_levels(plan.Problem(4, 1, m, k, n, steps, steps, steps), tuning.Core())
+        return plan.strassen_levels(Problem(FLOAT32, 1, m, k, n, steps, steps, steps), tuning.Core())
 
     by_size = [chosen(n, n, n) for n in (100, 1000, 8192, 100_000)]
     assert by_size == sorted(by_size)

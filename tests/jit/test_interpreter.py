@@ -12,7 +12,7 @@ import pytest
 from layouts import whole
 
 import tilewright as tw
-from tilewright.cpu import dispatch, plan
+from tilewright.cpu import plan, programs
 
 
 def ones(*shape):
@@ -101,7 +101,7 @@ def test_an_exception_in_planning_is_raised_once_and_leaves_out_alone(monkeypatc
         calls.append(arguments)
         raise ZeroDivisionError
 
-    dispatch.forget_programs()
+    programs.forget()
     monkeypatch.setattr(plan, "choose", fail)
     with pytest.raises(ZeroDivisionError):
         tw.matmul(a, b, out)
@@ -113,7 +113,7 @@ def test_a_repeated_product_leaks_no_reference():
     with tw.config(threads=1) as chosen:
         before = tw.matmul(a, a).size, sys.getrefcount(chosen), sys.getrefcount(a)
         for _ in range(100):
-            dispatch.forget_programs()
+            programs.forget()
             tw.matmul(a, a)
         after = a.size, sys.getrefcount(chosen), sys.getrefcount(a)
     assert after == before

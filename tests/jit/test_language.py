@@ -157,8 +157,8 @@ def test_a_mask_leaves_the_other_lanes_alone(count):
 
     def write(source, loaded, stored):
         mask = vectors.first(jit.constant(count))
-        vectors.store(loaded, vectors.load_masked(source, mask, vectors.full(-1)))
-        vectors.store_masked(stored, mask, vectors.broadcast(source + 3))
+        vectors.store(loaded, vectors.load(source, mask, vectors.full(-1)))
+        vectors.store(stored, vectors.broadcast(source + 3), mask)
 
     run(write, source, loaded, stored)
     assert np.array_equal([loaded, stored], [np.where(source <= count, *pair) for pair in ((source, -1), (4, 0))])

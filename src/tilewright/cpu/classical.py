@@ -1,7 +1,7 @@
 """The classical micro-kernel: one multiply-add for each term."""
 
-from tilewright.cpu.tiles import Accumulators, Tile
-from tilewright.jit import Pointer, Record, Value, constant, loop, routine, spans
+from tilewright.cpu.tiles import Accumulators, Content, Tile
+from tilewright.jit import Pointer, Record, Value, assembly, constant, fused, loop, routine, shuffle, spans
 from tilewright.jit.system import CACHE_LINE
 
 _UNROLL = 4
@@ -23,13 +23,30 @@ class Panels(Record):
             (self.upcoming + k * tile.prefetch_rate + offset).prefetch()
 
 
+def _in_every_lane(tile: Tile, a: Pointer, i: int) -> Value:
+    lanes = tile.vectors.lanes
+    if tile.isa.name == "neon":  # it multiplies by one lane of a register, and has too few for eight broadcasts
+        return shuffle(tile.vectors.load(a + i // lanes * lanes), [i % lanes] * lanes)
+    return tile.vectors.broadcast(a + i)
+
+
+def _multiply_add(tile: Tile, left: Value, right: Value, total: Value) -> Value:
+    if tile.content.fold == 1:
+        return fused(left, right, total)
+    if "avx512vnni" not in tile.isa.features:
+        return total + assembly("vpmaddwd $2, $1, $0", "=v,v,v", total.type, left, right)
+    # vpdpbusd takes one operand as unsigned, which changes nothing in the low byte that is kept.
+    name = "vpdpbusd" if tile.content is Content.QUADS else "vpdpwssd"
+    return assembly(f"{name} $2, $1, $0", "=v,v,v,0", total.type, left, right, total)
+
+
 def add_step(tile: Tile, c: Accumulators, a: Pointer, b: Pointer) -> None:
     """c += the column of A at `a` times the row of B at `b`."""
     row = [tile.vectors.load(b + j * tile.vectors.lanes) for j in range(len(c[0]))]
     for i, totals in enumerate(c):
-        scale = tile.vectors.broadcast(a + i)
+        scale = _in_every_lane(tile, a, i)
         for total, values in zip(totals, row, strict=True):
-            total.add_product(scale, values)
+            total.set(_multiply_add(tile, scale, values, total))
 
 
 @routine
@@ -39,7 +56,8 @@ def multiply_panels(tile: Tile, part: Tile, panels: Panels) -> Value:
     Like every micro-kernel, it returns 1 if it used the paired scheme.
     """
     panels = panels.private()
-    a, b, depth, c = tile.a.elements(panels.a), tile.b.elements(panels.b), panels.depth, part.zeros()
+    a, b, c = tile.a.elements(panels.a), tile.b.elements(panels.b), part.zeros()
+    depth = (panels.depth + (tile.content.fold - 1)) // tile.content.fold
     unrolled = depth - depth % _UNROLL
     with spans(unrolled, CHUNK) as (start, steps), tile.set_aside(c, panels.result):
         with loop(start + steps, start, step=_UNROLL) as k:

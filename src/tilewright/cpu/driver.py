@@ -11,10 +11,9 @@ C is cut into regions, and each task computes one with buffers of its own, so th
 Every entry of C is summed in the same order whichever region holds it, so the thread count changes no bit.
 """
 
-import ctypes
-
 from tilewright.cpu import findings, paths
 from tilewright.cpu.classical import Panels
+from tilewright.cpu.formats import Format
 from tilewright.cpu.packing import Block
 from tilewright.cpu.records import Job, Matrix, Packing
 from tilewright.cpu.strassen import MAX_LEVELS, Step, Terms
@@ -31,7 +30,6 @@ from tilewright.jit import (
     minimum,
     routine,
     select,
-    spans,
     stack_array,
     when,
 )
@@ -39,48 +37,56 @@ from tilewright.jit.interpreter import GAVE_UP, poll_signals
 from tilewright.jit.scratch import scratch
 from tilewright.jit.system import CACHE_LINE
 
+Span = tuple[Value, Value]  # a start and a stop
 
-class _Region:
-    """Writes the loops for one region of C. Matrices start at the region's first row and column."""
 
-    def __init__(self, tile: Tile, order: Order, job: Job, workspace: Pointer, task: Value) -> None:
-        self.tile, self.order, self.job, self.program, self.workspace = tile, order, job, job.program, workspace
-        program, shape = job.program, job.program.shape
-        across = (shape.n + program.region_columns - 1) // program.region_columns
-        down = (shape.m + program.region_rows - 1) // program.region_rows
-        self.top = task // across % down * program.region_rows
-        self.left = task % across * program.region_columns
-        self.rows = minimum(shape.m - self.top, program.region_rows)
-        self.columns = minimum(shape.n - self.left, program.region_columns)
-        self.first_product = task // (across * down) * program.batch
+class _Loops:
+    """Writes the loops for one region of C.
+
+    They count in real numbers. A complex product has twice the columns and depth, in steps of half the size.
+    """
+
+    def __init__(self, tile: Tile, format: Format, order: Order, job: Job, workspace: Pointer, task: Value) -> None:
+        self.tile, self.format, self.order = tile, format, order
+        self.job, self.program, self.workspace, self.region = job, job.program, workspace, job.program.region(task)
         self.tiles, self.paired = Variable(0), Variable(0)
 
     def multiply_batch(self) -> None:
-        job, program, shape = self.job, self.program, self.program.shape
-        with loop(
-            minimum(self.first_product + program.batch, shape.count), self.first_product, only_while=job.outcome.running
-        ) as number:
-            a = shape.a.matrix(job.a, number).starting_at(self.top, 0)
-            b = shape.b.matrix(job.b, number).starting_at(0, self.left)
-            c = shape.c.matrix(job.c, number).starting_at(self.top, self.left)
+        job, program, region = self.job, self.program, self.region
+        with loop(region.stop, region.first, only_while=job.outcome.running) as number:
+            a, b, c = job.matrices(number)
+            if self.format.kind == "c":
+                for matrix, name in ((a, "column_step"), (b, "row_step"), (b, "column_step"), (c, "column_step")):
+                    matrix.update(**{name: getattr(matrix, name).halved()})
             with loop(program.steps) as index:
-                self.multiply(Step(program.schedule + index * ctypes.sizeof(Step.layout)), a, b, c)
+                self.multiply(Step.element(program.schedule, index), a, b, c)
         paths.count(self.tiles, self.paired, in_strassen=program.steps > 1)
 
+    def diagonal(self, row: Value) -> Value:
+        """The first column of tiles that a row needs."""
+        return select(self.program.symmetric != 0, row * self.format.parts // self.tile.nr * self.tile.nr, 0)
+
     def multiply(self, step: Step, a: Matrix, b: Matrix, c: Matrix) -> None:
-        program, shape, tile = self.program, self.program.shape, self.tile
-        running = self.job.outcome.running
+        program, region, tile, running = self.program, self.region, self.tile, self.job.outcome.running
+        k, kc, nc, left, right = (
+            count * self.format.parts
+            for count in (program.shape.k, program.kc, program.nc, region.left, region.left + region.columns)
+        )
+        left, bottom = maximum(left, self.diagonal(region.top)), region.top + region.rows
         packed_b = self.workspace + program.b_offset + program.b.header
-        with loop(maximum(shape.k, 1), step=program.kc, only_while=running) as p:  # k = 0 still writes zeros
-            depth = minimum(shape.k - p, program.kc)
-            with spans(self.columns, program.nc, running) as (j, width):
+        with loop(maximum(k, 1), step=kc, only_while=running) as p:  # k = 0 still writes zeros
+            depth = minimum(k - p, kc)
+            with loop(right, left, step=nc, only_while=running) as j:
+                width = minimum(right - j, nc)
                 self.pack(program.b, tile.nr, step.b, b.starting_at(p, j), width, depth, packed_b, is_b=True)
-                with spans(self.rows, program.rows_at_once) as (i, height):
-                    kept = select(self.columns > program.nc, i // tile.mr, 0)  # with one block of B, A is used once
+                with loop(bottom, region.top, step=program.rows_at_once) as i:
+                    height = minimum(bottom - i, program.rows_at_once)
+                    kept = select(right - left > nc, (i - region.top) // tile.mr, 0)  # for later blocks of B, if any
                     packed_a = self.workspace + program.a_offset + program.a.header + kept * program.a.panel_step
-                    with when(j == 0):
+                    with when(j == left):
                         self.pack(program.a, tile.mr, step.a, a.starting_at(i, p), height, depth, packed_a, is_b=False)
-                    self.multiply_blocks(packed_a, packed_b, depth, step.c, c.starting_at(i, j), height, width, p == 0)
+                    rows, columns = (i, i + height), (j, j + width)
+                    self.multiply_blocks(packed_a, packed_b, depth, step.c, c, rows, columns, first=p == 0)
                 poll_signals(self.job.outcome)
 
     def pack(
@@ -107,7 +113,7 @@ class _Region:
             findings.forget(panels + line // width * packing.panel_step)
 
     def multiply_blocks(
-        self, a: Pointer, b: Pointer, depth: Value, terms: Terms, c: Matrix, height: Value, width: Value, first: Value
+        self, a: Pointer, b: Pointer, depth: Value, terms: Terms, c: Matrix, rows: Span, columns: Span, first: Value
     ) -> None:
         job, program, tile = self.job, self.program, self.tile
         targets = stack_array(INDEX, Target.words * 2**MAX_LEVELS)  # of the current tile, in each block of C
@@ -115,36 +121,42 @@ class _Region:
         with terms.each() as (number, term):
             origins[number] = c.at(term.row * program.shape.m, term.column * program.shape.n).address
             beta = select(first & (term.first != 0), job.beta, 1)
-            Target(targets + number * Target.words).update(c=c, alpha=job.alpha * term.sign, beta=beta)
+            Target.element(targets, number).update(c=c, alpha=job.alpha * term.sign, beta=beta)
         count, panels = terms.count, Panels.local(depth=depth, result=self.workspace)
-        with spans(height, tile.mr) as (i, rows):
-            panels.a = a + i // tile.mr * program.a.panel_step
-            panels.update(b=b, upcoming=panels.a + (program.a.panel_step - program.a.header))
-            kernels = program.kernels.pointer.to(INDEX) + select(rows < tile.mr, 2, 0)
-            with spans(width, tile.nr) as (j, columns):
+        fetched = depth // tile.content.fold * tile.prefetch_rate  # by each tile
+        (top, bottom), (left, right) = rows, columns
+        with loop(bottom, top, step=tile.mr) as i:
+            height, start = minimum(bottom - i, tile.mr), maximum(left, self.diagonal(i))
+            panels.a = a + (i - top) // tile.mr * program.a.panel_step
+            panels.b = b + (start - left) // tile.nr * program.b.panel_step
+            panels.upcoming = panels.a + (program.a.panel_step - program.a.header)
+            kernels = program.kernels.pointer.to(INDEX) + select(height < tile.mr, 2, 0)
+            with loop(right, start, step=tile.nr) as j:
+                width = minimum(right - j, tile.nr)
                 offset = i * c.row_step + j * c.column_step
                 with loop(count) as number:
                     self.prefetch(Pointer.at(origins[number] + offset), c)
-                self.paired.add(call(Pointer.at(kernels[select(columns < tile.nr, 1, 0)]), panels, returns=INDEX))
+                self.paired.add(call(Pointer.at(kernels[select(width < tile.nr, 1, 0)]), panels, returns=INDEX))
                 self.tiles.add(1)
                 with loop(count) as number:
-                    target = Target(targets + number * Target.words).update(rows=rows, columns=columns)
+                    target = Target.element(targets, number).update(rows=height, columns=width)
                     target.c.data = Pointer.at(origins[number] + offset)
                     with when(call(program.update_tile, self.workspace, target, returns=INDEX) != 0):
                         job.outcome.fail(GAVE_UP)
-                panels.update(b=panels.b + program.b.panel_step, upcoming=panels.upcoming + depth * tile.prefetch_rate)
+                panels.update(b=panels.b + program.b.panel_step, upcoming=panels.upcoming + fetched)
 
     def prefetch(self, corner: Pointer, c: Matrix) -> None:
         """Start to fetch a tile of C, which is needed only after the micro-kernel."""
         tile, step = (self.tile.transposed, c.column_step) if self.order is Order.COLUMNS else (self.tile, c.row_step)
+        run = tile.nr * self.format.part_size
         for _ in range(tile.mr):
-            for offset in (*range(0, tile.nr * tile.size, CACHE_LINE), tile.nr * tile.size - 1):
+            for offset in (*range(0, run, CACHE_LINE), run - 1):
                 (corner + offset).prefetch()
             corner += step
 
 
 @routine
-def multiply_region(tile: Tile, order: Order, job: Job, task: Value) -> None:
-    """The pool's task: one region of C, in each product of one batch. `order` is C's."""
+def multiply_region(tile: Tile, format: Format, order: Order, job: Job, task: Value) -> None:
+    """The pool's task: one region of C, in each product of one batch. `format` and `order` are C's."""
     with scratch(job.program.workspace, job.outcome) as workspace:
-        _Region(tile, order, job, workspace, task).multiply_batch()
+        _Loops(tile, format, order, job, workspace, task).multiply_batch()

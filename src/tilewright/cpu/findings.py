@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.cpu.paired import LONG, MOST_CHUNKS, ROUND, short_chunk
-from tilewright.cpu.tiles import Panel
+from tilewright.cpu.tiles import Content, Panel
 from tilewright.jit import (
     INDEX,
     Number,
@@ -114,12 +114,15 @@ def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value, scale: Valu
     """
     vectors, precision = panel.vectors, np.finfo(f"f{panel.size}").nmant + 1
     short = precision // 2 + 2  # two longer mantissas have no exact product
+    spare_bits = 2 ** (precision - short) - 1
+    if panel.content is Content.HALF:  # all are short, but the result keeps only 11 bits
+        short, spare_bits = 8, -1
     quanta = maximum(2.0**short / scale, 1)
     long, repeats, first = Variable(scale != scale), Variable(scale != scale), Variable(vectors.full(0))
     evenness = Variable(vectors.full(0))
     with loop(depth, step=_SAMPLE_STEP) as k:
         values = abs(vectors.load(lines + k * panel.width))
-        low_bits = values.reinterpret(vectors.bits) & (2 ** (precision - short) - 1)
+        low_bits = values.reinterpret(vectors.bits) & spare_bits
         long.set(long | ((low_bits != 0) & (vectors.rounded(values * quanta) != values * quanta)))
         evenness.add(minimum(values, mean) - mean * _LEAST_EVENNESS)
         repeats.set(repeats | ((values == first) & (first != 0)))

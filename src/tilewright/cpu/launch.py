@@ -5,68 +5,123 @@ from typing import Any
 
 from tilewright.cpu import findings, guard, strassen
 from tilewright.cpu.classical import multiply_panels
+from tilewright.cpu.conversion import Side, needs_conversion, pack_converted
+from tilewright.cpu.direct import Loads, Sweep, multiply_dots, multiply_rows
 from tilewright.cpu.driver import multiply_region
+from tilewright.cpu.formats import Lanes
+from tilewright.cpu.methods import Method
+from tilewright.cpu.mirror import mirror
 from tilewright.cpu.packing import pack
-from tilewright.cpu.plan import Plan, Steps
+from tilewright.cpu.plan import Plan, Staging
+from tilewright.cpu.problem import Problem, Steps, pieces, round_up
 from tilewright.cpu.records import Packing, Program
-from tilewright.cpu.tiles import Panel
+from tilewright.cpu.stacks import Batch, multiply_stack
+from tilewright.cpu.staging import finish, multiply_staged
+from tilewright.cpu.sweeper import sweep_region
+from tilewright.cpu.tiles import Content, Order, Panel, Tile
 from tilewright.cpu.update import update
 from tilewright.jit.system import CACHE_LINE
-
-
-def _whole_lines(size: int) -> int:
-    return -(-size // CACHE_LINE) * CACHE_LINE
-
-
-def _packing(plan: Plan, panel: Panel, lines: Steps) -> Any:
-    order, header = lines.order(panel.size), findings.header_bytes(panel) if plan.form else CACHE_LINE
-    return Packing.layout(
-        copy=pack.address(panel, order, False),
-        add=pack.address(panel, order, True) if plan.levels else None,
-        panel_step=header + _whole_lines(plan.kc * panel.width * panel.size),
-        header=header,
-    )
-
-
-def _kernel(plan: Plan, rows: int, columns: int) -> int:
-    tile, part = plan.tile, plan.tile.covering(rows, columns)
-    if not plan.form:
-        return multiply_panels.address(tile, part)
-    if part == tile:
-        return guard.multiply_guarded.address(tile, plan.form)
-    return guard.multiply_unpaired.address(tile, part)  # half a tile is too few accumulators to pair
+from tilewright.machine.instruction_sets import InstructionSet
 
 
 def program(plan: Plan) -> Any:
     """A `Program.layout` for the plan."""
-    problem, tile = plan.problem, plan.tile
-    a, b = _packing(plan, tile.a, problem.a), _packing(plan, tile.b, problem.b.transposed)
-    heights = min(problem.m, tile.mr), problem.m % tile.mr or tile.mr
-    widths = min(problem.n, tile.nr), problem.n % tile.nr or tile.nr
-    b_offset = tile.bytes
-    a_offset = b_offset + plan.nc // tile.nr * b.panel_step
-    packed_rows = plan.region_rows if plan.region_columns > plan.nc else plan.rows_at_once
-    schedule, order = strassen.schedule(plan.levels), problem.c.order(tile.size)
-    return Program.layout(
-        shape=(problem.count, problem.m, problem.k, problem.n, problem.a, problem.b, problem.c),
+    record = Program.layout(
+        shape=_shape(plan.problem),
         swapped=plan.swapped,
         accumulates=plan.accumulates,
-        task=multiply_region.address(tile, order),
+        patience=plan.patience,
         tasks=plan.tasks,
         threads=plan.threads,
         batch=plan.batch,
         region_rows=plan.region_rows,
         region_columns=plan.region_columns,
-        kc=plan.kc,
-        nc=plan.nc,
-        rows_at_once=plan.rows_at_once,
-        schedule=ctypes.addressof(schedule),
-        steps=len(schedule),
-        a=a,
-        b=b,
-        kernels=tuple(_kernel(plan, rows, columns) for rows in heights for columns in widths),
-        update_tile=update.address(tile, order, plan.levels > 0),
-        b_offset=b_offset,
-        a_offset=a_offset,
-        workspace=a_offset + packed_rows // tile.mr * a.panel_step,
     )
+    if plan.method is None:
+        record.task = mirror.address(plan.problem.format.size)
+        return record
+    record.kc, record.nc, kernel = plan.method.kc, plan.nc, plan.method.kernel
+    if isinstance(kernel, Tile):
+        _describe_packed(record, plan, plan.method, kernel)
+    elif isinstance(kernel, Batch):
+        record.task, record.kernels.whole = sweep_region.address(False), multiply_stack.address(kernel)
+    else:
+        _describe_direct(record, plan, plan.method, kernel)
+    if plan.staging:
+        _describe_staging(record, plan.staging, kernel.isa)
+    return record
+
+
+def _shape(problem: Problem) -> tuple[Any, ...]:
+    return problem.count, problem.m, problem.k, problem.n, problem.a, problem.b, problem.c
+
+
+def _describe_direct(record: Any, plan: Plan, method: Method, sweep: Sweep) -> None:
+    b, size, packs = plan.problem.b, sweep.format.size, sweep.loads is Loads.PACKED
+    record.task, record.chunk = sweep_region.address(packs), method.chunk
+    record.kernels.whole = (multiply_dots if sweep.dots else multiply_rows).address(sweep)
+    record.b.tile_step = sweep.columns * b.column
+    if packs:
+        width = 1 if sweep.dots else sweep.columns  # of a panel
+        step = round_up(method.kc * width * size, CACHE_LINE)
+        order = Order.SCATTERED if sweep.dots else b.transposed.order(size)
+        record.b = Packing.layout(
+            copy=pack.address(Panel(sweep.isa, size, width, Content.INTEGER), order, False),
+            panel_step=step,
+            tile_step=step * sweep.columns // width,
+            row_step=width * size,
+            column_step=step if sweep.dots else size,
+        )
+        record.workspace = pieces(plan.nc, width) * step
+
+
+def _packing(plan: Plan, method: Method, panel: Panel, side: Side, lines: Steps) -> Any:
+    format, order = plan.problem.format, lines.order(plan.problem.format.size)
+    header = findings.header_bytes(panel) if method.form else CACHE_LINE
+    steps = method.kc * format.parts // panel.content.fold
+    converts = needs_conversion(format, side, order)
+    return Packing.layout(
+        copy=pack_converted.address(panel, format, side, order) if converts else pack.address(panel, order, False),
+        add=pack.address(panel, order, True) if plan.levels else None,
+        panel_step=header + round_up(steps * panel.width * panel.size, CACHE_LINE),
+        header=header,
+    )
+
+
+def _micro_kernel(method: Method, tile: Tile, rows: int, columns: int) -> int:
+    part = tile.covering(rows, columns)
+    if not method.form:
+        return multiply_panels.address(tile, part)
+    if part == tile:
+        return guard.multiply_guarded.address(tile, method.form)
+    return guard.multiply_unpaired.address(tile, part)  # half a tile is too few accumulators to pair
+
+
+def _describe_packed(record: Any, plan: Plan, method: Method, tile: Tile) -> None:
+    problem, format = plan.problem, plan.problem.format
+    whole, output = (plan.staging.problem, format.exact) if plan.staging else (problem, format)
+    order, schedule = problem.c.order(output.size), strassen.schedule(plan.levels)
+    record.task = multiply_region.address(tile, output, order)
+    record.update_tile = update.address(tile, output, order, plan.levels > 0)
+    record.schedule, record.steps = ctypes.addressof(schedule), len(schedule)
+    record.symmetric = problem.symmetric
+    m, n = whole.m, whole.n * format.parts
+    heights, widths = (min(m, tile.mr), m % tile.mr or tile.mr), (min(n, tile.nr), n % tile.nr or tile.nr)
+    record.kernels = tuple(_micro_kernel(method, tile, rows, columns) for rows in heights for columns in widths)
+
+    record.a = _packing(plan, method, tile.a, "a", problem.a)
+    record.b = _packing(plan, method, tile.b, "b", problem.b.transposed)
+    # Neighbouring rows of a column-major A share cache lines and pages, so more of them are packed together.
+    record.rows_at_once = tile.mr if problem.a.order(format.size) is Order.ROWS else 256 // tile.size
+    record.b_offset = tile.bytes
+    record.a_offset = record.b_offset + plan.nc * format.parts // tile.nr * record.b.panel_step
+    packed_rows = plan.region_rows if plan.region_columns > plan.nc else record.rows_at_once
+    record.workspace = record.a_offset + packed_rows // tile.mr * record.a.panel_step
+
+
+def _describe_staging(record: Any, staging: Staging, isa: InstructionSet) -> None:
+    problem, format = staging.problem, staging.problem.format
+    runs = problem.c.order(format.size) is Order.ROWS and problem.n > 1
+    lanes = Lanes(isa, format, isa.vector_bytes // format.sum_size if runs else format.parts)
+    record.staging = (_shape(problem), record.task, record.threads, finish.address(lanes), staging.finish_threads)
+    record.task, record.tasks, record.threads = multiply_staged.address(), problem.count, staging.threads

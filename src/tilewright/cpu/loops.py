@@ -4,9 +4,13 @@ import functools
 
 import numpy as np
 
-from tilewright.cpu.dispatch import Key, multiply
+from tilewright.cpu.dispatch import multiply
+from tilewright.cpu.formats import FORMATS, format_of
+from tilewright.cpu.programs import Key
 from tilewright.cpu.records import Job
-from tilewright.jit import FLOAT64, INDEX, Pointer, float_type, gufunc, routine
+from tilewright.jit import FLOAT64, INDEX, Pointer, Value, constant, float_type, gufunc, routine, when
+
+_REAL = "?bBhHiIlLqQefd"  # long double and object stay with NumPy
 
 # The core axes of each operand. Every one of these is a matrix product in which the missing axes have length 1.
 _AXES = {
@@ -19,12 +23,12 @@ _AXES = {
 
 
 @routine
-def _inner_loop(name: str, character: str, operands: Pointer, dimensions: Pointer, steps: Pointer) -> None:
+def _loop(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value, size: Value) -> None:
     """NumPy lists the axes in order of appearance, and the steps of the stack before those of the cores."""
     operands, dimensions, steps = (table.to(INDEX) for table in (operands, dimensions, steps))
-    axes, size = _AXES[name], np.dtype(character).itemsize
+    axes = _AXES[name]
     lengths = {axis: dimensions[1 + index] for index, axis in enumerate(dict.fromkeys("".join(axes)))}
-    key, job = Key.local(size=size), Job.local(alpha=1, beta=0)
+    key, job = Key.local(format=format), Job.local(alpha=1, beta=0)
     key.shape.update(count=dimensions[0], **{axis: lengths.get(axis, 1) for axis in "mkn"})
     for operand, index, (row, column) in (("a", 0, "mk"), ("b", 1, "kn"), ("c", len(axes) - 1, "mn")):
         first = len(axes) + len("".join(axes[:index]))
@@ -32,15 +36,21 @@ def _inner_loop(name: str, character: str, operands: Pointer, dimensions: Pointe
         stack = getattr(key.shape, operand)
         stack.update(offset=0, step=steps[index], row_step=along.get(row, 0), column_step=along.get(column, 0))
         job.update(**{operand: Pointer.at(operands[index])})
-    if name == "gemm":
-        job.alpha, job.beta = (Pointer.at(operands[index]).to(float_type(size))[0].convert(FLOAT64) for index in (2, 3))
-    key.reads_c = (job.beta != 0).convert(INDEX)
-    multiply(key, job)
+    for bytes_ in (4, 8) if name == "gemm" else ():
+        with when(size == bytes_):
+            job.alpha, job.beta = (Pointer.at(operands[i]).to(float_type(bytes_))[0].convert(FLOAT64) for i in (2, 3))
+    multiply(key, job, size)
+
+
+@routine
+def _typed_loop(name: str, format: int, operands: Pointer, dimensions: Pointer, steps: Pointer) -> None:
+    _loop(name, operands, dimensions, steps, constant(format), constant(FORMATS[format].size))
 
 
 def loops(name: str) -> dict[str, int]:
-    """The addresses of our loops for "matmul", "matvec", "vecmat" or "vecdot", by the character of their dtype."""
-    return {character: _inner_loop.address(name, character) for character in "fd"}
+    """The addresses of our loops for one of the names in `_AXES`, by the character of their dtype."""
+    served = {"gemm": "fd", "vecmat": _REAL, "vecdot": _REAL}.get(name, _REAL + "FD")  # those two conjugate
+    return {character: _typed_loop.address(name, FORMATS.index(format_of(character))) for character in served}
 
 
 @functools.cache

@@ -4,7 +4,8 @@ The source has one row for each line: it is a block of A, or the transpose of a 
 is not full repeats its last line. Zeros would do for the result, but 0 * inf would raise a false flag.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from tilewright.cpu.records import Matrix
 from tilewright.cpu.tiles import Order, Panel
@@ -20,6 +21,7 @@ from tilewright.jit import (
     loop,
     minimum,
     routine,
+    select,
     spans,
     when,
 )
@@ -48,7 +50,7 @@ class _Packer:
     def __post_init__(self) -> None:
         block = self.block = self.block.private()
         self.source, self.lines, self.depth = block.source, block.lines, block.depth
-        self.sign = block.sign.convert(self.panel.vectors.element)
+        self.sign = block.sign.convert(self.panel.vectors.element) if self.adding else 1
 
     def target(self, first_line: Value) -> Pointer:
         return self.panel.elements(self.block.panels + first_line // self.panel.width * self.block.panel_step)
@@ -76,12 +78,13 @@ class _Packer:
                     run = panel.elements(self.source.at(first, k))
                     last = vectors.broadcast(run + (lines - 1))
                     with loop(panel.width, step=vectors.lanes) as j:
-                        values = vectors.load_masked(run + j, vectors.first(lines - j), last)
+                        values = vectors.load(run + j, vectors.first(lines - j), last)
                         self.put(vectors, target + k * panel.width + j, values)
 
     def transpose_runs(self) -> None:
         """Each line is a run: load one vector from each of several lines, and transpose those in registers."""
         panel, registers, group = self.panel, self.panel.registers, self.panel.vectors.lanes
+        registers = registers if group == panel.width else panel.vectors
         whole = self.depth - self.depth % registers.lanes
         with loop(self.lines, step=panel.width) as first, loop(panel.width, step=group) as offset:
             target = self.target(first) + offset
@@ -97,16 +100,20 @@ class _Packer:
             self.copy_elements(whole)
 
     def copy_elements(self, start: Value | int = 0) -> None:
-        """Any strides: one element at a time, in strips short enough to stay in the L1 cache either way."""
-        panel, single = self.panel, Vectors(self.panel.size, 1)
-        with loop(self.lines, step=panel.width) as first, loop(self.depth, start, step=32) as strip:
-            target, stop = self.target(first), minimum(strip + 32, self.depth)
-            with loop(panel.width, step=4) as offset:
-                lines = [self.line(first + offset + line) for line in range(4)]
+        """Any strides: one element at a time, following the shorter stride as the two methods above do."""
+        panel, single, group = self.panel, replace(self.panel.vectors, lanes=1), math.gcd(self.panel.width, 4)
+        step = self.source.column_step
+        across = abs(self.source.row_step) < abs(step)
+        length = select(across, _STEPS_AT_ONCE, self.depth + 1)
+        ahead = select(across, step * _STEPS_AT_ONCE, self.source.row_step * group)
+        with loop(self.depth, start, step=length) as strip, loop(self.lines, step=panel.width) as first:
+            target, stop = self.target(first), minimum(strip + length, self.depth)
+            with loop(panel.width, step=group) as offset:
+                lines = [self.line(first + offset + line) for line in range(group)]
                 with loop(stop, strip) as k:
+                    (lines[0] + (k * step + ahead)).prefetch()
                     for index, line in enumerate(lines):
-                        value = single.load(line + k * self.source.column_step)
-                        self.put(single, target + k * panel.width + offset + index, value)
+                        self.put(single, target + k * panel.width + offset + index, single.load(line + k * step))
 
 
 @routine

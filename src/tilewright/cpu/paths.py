@@ -27,6 +27,7 @@ def counting_paths() -> Iterator[dict[str, float]]:
     """After the block, the dictionary holds the share of the process's tiles that took each path during it.
 
     A tile is "paired" or "classical". Either kind may also be part of a "strassen" step.
+    Only packed products are counted; without any, all was classical.
     """
     shares: dict[str, float] = {}
     before = _Tally.layout.from_buffer_copy(_tally)
@@ -34,5 +35,6 @@ def counting_paths() -> Iterator[dict[str, float]]:
     tiles, paired, strassen = (
         getattr(_tally, name) - getattr(before, name) for name in ("tiles", "paired", "strassen")
     )
-    counts = {"paired": paired, "classical": tiles - paired, "strassen": strassen}
-    shares.update({name: number / max(tiles, 1) for name, number in counts.items()})
+    shares.update(
+        paired=paired / max(tiles, 1), classical=1 - paired / max(tiles, 1), strassen=strassen / max(tiles, 1)
+    )

@@ -1,91 +1,81 @@
 """Decide how to run a product: a pure function of its shape, strides, settings and the processor."""
 
-import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from tilewright.cpu import paired, strassen, tuning
+from tilewright.cpu import methods, mirror, strassen, tuning
+from tilewright.cpu.direct import Sweep
+from tilewright.cpu.formats import FLOAT32, FLOAT64
+from tilewright.cpu.methods import Context, Method
+from tilewright.cpu.problem import Problem, Steps, even_size, pieces, round_up
+from tilewright.cpu.stacks import Batch
 from tilewright.cpu.tiles import Order, Tile
 from tilewright.machine.processor import Processor
 from tilewright.settings import Settings
 
-_THREAD_WORK = 600_000  # bytes of multiply-adds that repay one more thread: about 2 microseconds' worth
-_LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 240, 128  # below these the guard costs more than pairing saves
-
-
-class Steps(NamedTuple):
-    """Where the matrices of one operand lie, in bytes."""
-
-    offset: int
-    stack: int
-    row: int
-    column: int
-
-    @property
-    def transposed(self) -> "Steps":
-        return Steps(self.offset, self.stack, self.column, self.row)
-
-    def starting_at(self, row: int, column: int) -> "Steps":
-        return self._replace(offset=self.offset + row * self.row + column * self.column)
-
-    def order(self, size: int) -> Order:
-        return Order.of(self.row, self.column, size)
+_THREAD_CYCLES = 16_000  # of work that repays one more thread
+_TASK_CYCLES = 400_000  # that a batch of small products should take
+_BYTES_A_CYCLE = 16  # that a core draws from beyond its L2 cache
+_COMPILE_CYCLES = 50_000_000
+_STAGING_BYTES = 16 << 20
+_LONGEST_PIECE = 1 << 16  # steps whose sum even float32 keeps well
 
 
 @dataclass(frozen=True)
-class Problem:
-    """`count` products of an m x k and a k x n matrix, with elements of `size` bytes."""
+class Staging:
+    """The product goes through buffers. Its plan's `problem` is then the stack of pieces of one block of C."""
 
-    size: int
-    count: int
-    m: int
-    k: int
-    n: int
-    a: Steps
-    b: Steps
-    c: Steps
-    reads_c: bool = False  # whether beta is other than 0
-
-    @property
-    def transposed(self) -> "Problem":
-        """The same work as C' = B' @ A'."""
-        return replace(self, m=self.n, n=self.m, a=self.b.transposed, b=self.a.transposed, c=self.c.transposed)
-
-    def within(self, rows: range, depth: range, columns: range) -> "Problem":
-        a, b = self.a.starting_at(rows.start, depth.start), self.b.starting_at(depth.start, columns.start)
-        c = self.c.starting_at(rows.start, columns.start)
-        return replace(self, m=len(rows), k=len(depth), n=len(columns), a=a, b=b, c=c)
+    problem: Problem
+    threads: int  # that share out the stack; then each product has one
+    finish_threads: int
 
 
 @dataclass(frozen=True)
 class Plan:
     problem: Problem  # with Strassen, m, k and n are those of one block
-    swapped: bool  # whether `problem` is the transpose of what was asked
-    accumulates: bool  # whether this adds to what an earlier plan wrote
-    tile: Tile
-    form: tuning.Form | None  # of the paired kernel, if the guard may choose it
-    levels: int  # of Strassen
-    kc: int  # the depth of a slice
-    nc: int  # the columns of B that are packed at once
-    rows_at_once: int  # the rows of A that are packed at once
+    method: Method | None  # None mirrors the upper triangle of C
     region_rows: int  # BLIS's mc
     region_columns: int
     batch: int  # the products of a stack in one task
     threads: int
+    nc: int = 0  # the columns of B in a block
+    swapped: bool = False  # whether `problem` is the transpose of what was asked
+    accumulates: bool = False  # whether this adds to what an earlier plan wrote
+    levels: int = 0  # of Strassen
+    staging: Staging | None = None
+    patience: int = 0  # the calls after which a kernel for this very shape would have repaid its compile
 
     @property
     def tasks(self) -> int:
-        problem = self.problem
-        regions = _pieces(problem.m, self.region_rows) * _pieces(problem.n, self.region_columns)
-        return regions * _pieces(problem.count, self.batch)
+        regions = pieces(self.problem.m, self.region_rows) * pieces(self.problem.n, self.region_columns)
+        return regions * pieces(self.problem.count, self.batch)
 
 
-def choose(problem: Problem, settings: Settings, processor: Processor) -> list[Plan]:
-    """The plans that together make the product, in order. `settings.threads` must be a number."""
-    levels = strassen_levels(problem, tuning.core(processor)) if settings.arithmetic == "fast" else 0
+def choose(problem: Problem, settings: Settings, processor: Processor, hot: bool = False) -> list[Plan]:
+    """The plans that together make the product, in order. `settings.threads` must be a number.
+
+    A `hot` product has outlasted its plan's patience.
+    """
+    context = Context(
+        processor.instruction_set(settings.isa), tuning.core(processor), processor.l2_bytes, settings.arithmetic
+    )
+    problem, threads = problem.simplified(), settings.threads or 1
+    levels = strassen_levels(problem, context.core) if settings.arithmetic == "fast" else 0
+    if not levels:
+        whole = _plan(problem, context, threads)
+        if special := methods.across_the_stack(problem, context.isa):
+            patience = _COMPILE_CYCLES // (20 * special[0].count)
+            return [
+                replace(whole, patience=patience) if patience and not hot else _share_out(*special, context, threads)
+            ]
+        packed = whole.method is not None and isinstance(whole.method.kernel, Tile)  # direct kernels are symmetric
+        return [whole, _mirror(whole, threads)] if problem.symmetric and packed else [whole]
+
     m, k, n = (side >> levels << levels for side in (problem.m, problem.k, problem.n))
-    blocks = replace(problem, m=m >> levels, k=k >> levels, n=n >> levels)
-    plans = [_plan(blocks, settings, processor, levels)]
+    blocks = problem._replace(m=m >> levels, k=k >> levels, n=n >> levels)
+    method = methods.packed(blocks, context)
+    plans = [
+        replace(_share_out(blocks, method._replace(cycles=method.cycles * 7**levels), context, threads), levels=levels)
+    ]
     # Up to seven steps of k, columns and rows do not divide among Strassen's blocks.
     for rows, depth, columns in (
         (range(m), range(k, problem.k), range(n)),
@@ -93,86 +83,164 @@ def choose(problem: Problem, settings: Settings, processor: Processor) -> list[P
         (range(m, problem.m), range(problem.k), range(problem.n)),
     ):
         if rows and depth and columns:
-            fringe = _plan(problem.within(rows, depth, columns), settings, processor, 0)
+            fringe = _plan(problem.within(rows, depth, columns), context, threads)
             plans.append(replace(fringe, accumulates=depth.start > 0))
     return plans
 
 
 def strassen_levels(problem: Problem, core: tuning.Core) -> int:
     """Each level saves an eighth of the arithmetic, and moves half as much memory again."""
-    if problem.reads_c:
-        return 0  # C must be free to start again if the data prove not to be finite
+    plain = problem.format in (FLOAT32, FLOAT64) and problem.c.order(problem.format.size) is not Order.SCATTERED
+    if not plain or problem.symmetric or problem.reads_c:  # C must be free to start again if the data are not finite
+        return 0
     memory = core.strassen_updates + core.strassen_packing * (1 / problem.m + 1 / problem.n)
     possible = [level for level in range(1, strassen.MAX_LEVELS + 1) if problem.k >> level >= core.depth // 2]
     possible = [level for level in possible if min(problem.m, problem.n) >> level]
     return min([0, *possible], key=lambda level: (7 / 8) ** level + memory * (1.5**level - 1))
 
 
-def _plan(problem: Problem, settings: Settings, processor: Processor, levels: int) -> Plan:
-    isa, core = processor.instruction_set(settings.isa), tuning.core(processor)
-    size = problem.size
-    worth_pairing = problem.k >= _LEAST_PAIRED_DEPTH and min(problem.m, problem.n) >= _LEAST_PAIRED_SIDE
-    form = core.paired.get(isa.name) if settings.arithmetic != "classical" and worth_pairing else None
-    mr, vectors = (tuning.PAIRED_TILES if form else tuning.CLASSICAL_TILES)[isa.name]
-    tile = Tile(isa, size, mr, vectors * isa.vector_bytes // size)
+def _cheapest(problem: Problem, context: Context) -> tuple[Method, bool]:
+    """The method, and whether it is for the transposed problem."""
+    size, side, sides = problem.format.size, context.core.direct_side, (problem.m, problem.k, problem.n)
+    real = problem.format.kind != "c"
+    # A shallow product has the same bits either way round, so only there may the order of C have a say.
+    by_columns = problem.c.order(size) is Order.COLUMNS and real
+    turned = by_columns and problem.k <= methods.SHALLOW
+    problem = problem.transposed if turned else problem
+    method = methods.packed(problem, context)
+    choices = [(method.cycles * (0.6 if problem.symmetric and problem.m > 64 else 1), method, False)]
+    if min(sides) <= side or max(sides) <= 3 * side:
+        choices += [(each.cycles, each, False) for each in methods.direct(problem, context)]
+        for each in methods.direct(problem.transposed, context):
+            assert isinstance(each.kernel, Sweep)
+            scatters = not each.kernel.dots and problem.m > 1 and problem.n > 1
+            choices.append((each.cycles + scatters * (600 + 3 * problem.m * problem.n), each, True))
+    _, best, swapped = min(choices, key=lambda choice: choice[0])
+    if best is method and by_columns and not turned and not method.form:  # classical bits are the same too
+        return methods.packed(problem.transposed, context), True
+    return best, swapped != turned
 
-    # Classical bits are the same either way round, so there a column-major C may as well be row-major.
-    swapped = not form and not levels and problem.c.order(size) is Order.COLUMNS
+
+def _plan(problem: Problem, context: Context, threads: int) -> Plan:
+    method, swapped = _cheapest(problem, context)
     problem = problem.transposed if swapped else problem
+    format, kernel, order = problem.format, method.kernel, problem.c.order(problem.format.size)
+    if isinstance(kernel, Sweep):
+        problem, writable = problem._replace(symmetric=False), kernel.dots or order is Order.ROWS
+    else:
+        writable = order is Order.ROWS or (order is Order.COLUMNS and format.size == format.sum_size)
+    count = _depth_pieces(problem, method)
+    if writable and count == 1 and (format.exact is format or problem.k <= method.kc):
+        return replace(_share_out(problem, method, context, threads), swapped=swapped)
+    return replace(_staged(problem, method, count, context, threads), swapped=swapped)
 
-    # kc shapes the sums, so it must not depend on the threads or the strides.
-    kc = _even_size(problem.k, core.depth, paired.ROUND)
-    columns_in_l2 = int(processor.l2_bytes * core.l2_fraction) // (kc * size)
-    work = problem.count * problem.m * problem.n * max(problem.k, 8) * size * 7**levels
-    threads = max(1, min(settings.threads or 1, work // _THREAD_WORK))
-    region_rows, region_columns = _regions(problem, tile, core.packed_a_bytes // (kc * size + 64), threads)
-    one_region = region_rows >= problem.m and region_columns >= problem.n
+
+def _depth_pieces(problem: Problem, method: Method) -> int:
+    """A small C has too few regions to share out, so its depth is cut, the same way for any number of threads."""
+    m, k, n = problem.m, problem.k, problem.n
+    room = _STAGING_BYTES // 4 // (m * n * problem.format.exact.size)
+    count = min(_cycles(problem._replace(count=1), method) // _THREAD_CYCLES, k // max(8 * max(m, n), 256), 64)
+    count = 1 << (count.bit_length() - 1) if count > 1 and problem.count < 16 else 1
+    return max(1, min(max(count, k // _LONGEST_PIECE), room))
+
+
+def _staged(problem: Problem, method: Method, count: int, context: Context, threads: int) -> Plan:
+    size, (mr, nr) = problem.format.exact.size, _tile_sides(problem, method)
+    # Each thread of a stack has its own buffer. One shared by all may be as large as several of those.
+    outer = _threads(_cycles(problem, method), threads) if problem.count >= 4 * threads else 1
+    entries = _STAGING_BYTES * (1 if outer > 1 else min(threads, 16)) // (size * count)
+    if isinstance(method.kernel, Sweep) and count == 1:
+        entries = min(entries, context.l2_bytes * threads // size)
+    columns = min(problem.n, even_size(problem.n, max(entries // problem.m, int(entries**0.5)), nr))
+    rows = min(problem.m, even_size(problem.m, entries // columns, mr))
+    depth = problem.k if count == 1 else problem.k // count // 16 * 16
+    pieces_of_block = problem._replace(
+        count=count,
+        m=rows,
+        k=depth,
+        n=columns,
+        a=problem.a._replace(offset=0, stack=depth * problem.a.column),
+        b=problem.b._replace(offset=0, stack=depth * problem.b.row),
+        c=Steps(0, round_up(rows * columns * size, 64), columns * size, size),
+        symmetric=problem.symmetric and (rows, columns) == (problem.m, problem.n),
+    )
+    kernel = method.kernel
+    if isinstance(kernel, Sweep):
+        kernel = replace(kernel, output=problem.format.exact)
+    method = method._replace(kernel=kernel, cycles=method.cycles * rows * columns / (problem.m * problem.n * count))
+    inner = threads if outer == 1 else 1
+    staging = Staging(problem, outer, _threads(rows * columns * count // 2, inner))
+    return replace(_share_out(pieces_of_block, method, context, inner), staging=staging)
+
+
+def _mirror(plan: Plan, threads: int) -> Plan:
+    problem = (plan.staging.problem if plan.staging else plan.problem)._replace(symmetric=False)
+    threads = _threads(problem.count * problem.m * problem.n, threads)
+    return Plan(problem, None, mirror.STRIP, problem.n, 1, threads)
+
+
+def _cycles(problem: Problem, method: Method) -> int:
+    entries = problem.m * problem.k + problem.k * problem.n + problem.m * problem.n
+    return int(problem.count * max(method.cycles, entries * problem.format.size / _BYTES_A_CYCLE, 1))
+
+
+def _threads(cycles: int, most: int) -> int:
+    return max(1, min(most, cycles // _THREAD_CYCLES))
+
+
+def _tile_sides(problem: Problem, method: Method) -> tuple[int, int]:
+    kernel = method.kernel
+    if isinstance(kernel, Batch):
+        return kernel.m, kernel.n
+    return (kernel.mr, kernel.nr // problem.format.parts) if isinstance(kernel, Tile) else (kernel.rows, kernel.columns)
+
+
+def _share_out(problem: Problem, method: Method, context: Context, threads: int) -> Plan:
+    """Cut the work into tasks."""
+    cycles, (mr, nr) = _cycles(problem, method), _tile_sides(problem, method)
+    threads = _threads(cycles, threads)
+    if isinstance(method.kernel, Tile):
+        row_bytes = method.kc * problem.format.parts * method.kernel.size // method.kernel.content.fold
+        most_rows = context.core.packed_a_bytes // (row_bytes + 384)  # with each row's share of its panel's header
+    else:
+        most_rows = (1 << 28) // (
+            method.kc * min(problem.n, max(method.most_columns, nr))
+        )  # a call that Ctrl-C can await
+    if problem.symmetric and problem.count < threads:
+        strips = round_up(pieces(problem.m, max(most_rows, 1)), 2 * pieces(threads, problem.count))
+        rows, columns = round_up(pieces(problem.m, strips), mr), round_up(problem.n, nr)
+    elif isinstance(method.kernel, Batch):
+        rows, columns = mr, nr
+    else:
+        rows, columns = _regions(problem, mr, nr, most_rows, threads)
+    batch = 1
+    if rows >= problem.m and columns >= problem.n:
+        batch = even_size(pieces(problem.count, threads), _TASK_CYCLES * problem.count // cycles)
     return Plan(
-        problem=problem,
-        swapped=swapped,
-        accumulates=False,
-        tile=tile,
-        form=form,
-        levels=levels,
-        kc=kc,
-        nc=_even_size(region_columns, columns_in_l2, tile.nr),
-        # Neighbouring rows of a column-major A share cache lines and pages, so more are packed together.
-        rows_at_once=tile.mr if problem.a.order(size) is Order.ROWS else 256 // size,
-        region_rows=region_rows,
-        region_columns=region_columns,
-        batch=max(1, problem.count * 16 * _THREAD_WORK // work // 16) if one_region else 1,
-        threads=threads,
+        problem,
+        method,
+        rows,
+        columns,
+        batch,
+        threads,
+        nc=even_size(
+            columns, method.most_columns + nr - 1 if method.most_columns >= problem.n else method.most_columns, nr
+        ),
     )
 
 
-def _regions(problem: Problem, tile: Tile, most_rows: int, threads: int) -> tuple[int, int]:
+def _regions(problem: Problem, mr: int, nr: int, most_rows: int, threads: int) -> tuple[int, int]:
     """The rows and columns of a region: the cut of C that lets the slowest thread finish first."""
 
     def cut(down: int, across: int) -> tuple[int, int]:
-        rows = _round_up(_pieces(problem.m, down), tile.mr)
-        return rows, _round_up(_pieces(problem.n, across), tile.nr)
+        return round_up(pieces(problem.m, down), mr), round_up(pieces(problem.n, across), nr)
 
     def cost(region: tuple[int, int]) -> int:
         rows, columns = region
-        turns = _pieces(problem.count * _pieces(problem.m, rows) * _pieces(problem.n, columns), threads)
-        return turns * (rows * columns + 24 * rows + 12 * columns)  # packing a line costs as much as so many entries
+        turns = pieces(problem.count * pieces(problem.m, rows) * pieces(problem.n, columns), threads)
+        return turns * (rows * columns + 24 * rows + 12 * columns)  # reading a line costs as much as so many entries
 
-    fewest = _pieces(problem.m, max(most_rows, 1))
+    fewest = pieces(problem.m, max(most_rows, 1))
     choices = [cut(fewest, 1)]
-    for across in range(1, threads + 1):
-        down = threads // across
-        choices.append(cut(_round_up(fewest, down), across))
+    choices += [cut(round_up(fewest, threads // across), across) for across in range(1, threads + 1) if threads > 1]
     return min(choices, key=cost)
-
-
-def _pieces(total: int, size: int) -> int:
-    return -(-total // size)
-
-
-def _round_up(count: int, unit: int) -> int:
-    return max(1, _pieces(count, unit)) * unit
-
-
-def _even_size(total: int, most: int, unit: int) -> int:
-    """A multiple of `unit`, near `most` at the greatest, that cuts `total` into pieces of about one size."""
-    return _round_up(math.ceil(total / max(1, _pieces(total, max(most // unit, 1) * unit))), unit)

@@ -1,6 +1,8 @@
 """What Python hands to the generated code, and what its routines hand to each other. Steps are in bytes."""
 
-from tilewright.jit import Number, Pointer, Real, Record, Value
+from typing import NamedTuple
+
+from tilewright.jit import Number, Pointer, Real, Record, Value, minimum, select
 from tilewright.jit.interpreter import Outcome
 
 
@@ -51,6 +53,10 @@ class Packing(Record):
     add: Pointer  # for the later terms of a sum of blocks
     panel_step: Value
     header: Value  # the bytes before a panel's elements, where the guard keeps its findings
+    # B as a direct kernel finds it:
+    tile_step: Value
+    row_step: Value
+    column_step: Value
 
 
 class Kernels(Record):
@@ -62,6 +68,25 @@ class Kernels(Record):
     corner: Pointer
 
 
+class Staging(Record):
+    shape: Shape  # of the whole
+    task: Pointer  # for the pieces of one block
+    threads: Value
+    finish: Pointer
+    finish_threads: Value
+
+
+class Region(NamedTuple):
+    """One task's share: a rectangle of C, in products `first` up to `stop` of the stack."""
+
+    top: Value
+    left: Value
+    rows: Value
+    columns: Value
+    first: Value
+    stop: Value
+
+
 class Program(Record):
     """A plan in the form that generated code runs. `plan.Plan` explains the numbers."""
 
@@ -69,6 +94,7 @@ class Program(Record):
     swapped: Value
     accumulates: Value
     then: Value  # the part of the product to run next, or 0
+    patience: Value
     task: Pointer
     tasks: Value
     threads: Value
@@ -77,6 +103,8 @@ class Program(Record):
     region_columns: Value
     kc: Value
     nc: Value
+    chunk: Value
+    symmetric: Value  # whether tiles below the diagonal are skipped
     rows_at_once: Value
     schedule: Pointer
     steps: Value
@@ -87,6 +115,25 @@ class Program(Record):
     b_offset: Value  # in the workspace, after the tile
     a_offset: Value
     workspace: Value
+    staging: Staging
+
+    def _grid(self) -> tuple[Value, Value]:
+        rows, columns = self.region_rows, self.region_columns
+        return (self.shape.m + rows - 1) // rows, (self.shape.n + columns - 1) // columns
+
+    def task_count(self) -> Value:
+        down, across = self._grid()
+        return down * across * ((self.shape.count + self.batch - 1) // self.batch)
+
+    def region(self, task: Value) -> Region:
+        shape, (down, across) = self.shape, self._grid()
+        strip = task // across % down
+        # In a triangle, a long strip and a short one take turns, so that neighbouring tasks add up alike.
+        strip = select(self.symmetric == 0, strip, select(strip % 2 == 0, strip // 2, down - 1 - strip // 2))
+        top, left = strip * self.region_rows, task % across * self.region_columns
+        rows, columns = minimum(shape.m - top, self.region_rows), minimum(shape.n - left, self.region_columns)
+        first = task // (across * down) * self.batch
+        return Region(top, left, rows, columns, first, minimum(first + self.batch, shape.count))
 
 
 class Job(Record):
@@ -98,4 +145,12 @@ class Job(Record):
     c: Pointer
     alpha: Real
     beta: Real
-    outcome: Outcome
+    shared_outcome: Pointer
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.shared_outcome)
+
+    def matrices(self, number: Value) -> tuple[Matrix, Matrix, Matrix]:
+        shape = self.program.shape
+        return shape.a.matrix(self.a, number), shape.b.matrix(self.b, number), shape.c.matrix(self.c, number)

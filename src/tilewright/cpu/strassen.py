@@ -47,7 +47,7 @@ class Terms(Record):
     @contextmanager
     def each(self) -> Iterator[tuple[Value, Term]]:
         with loop(self.count) as number:
-            yield number, Term(self.items + number * ctypes.sizeof(Term.layout))
+            yield number, Term.element(self.items, number)
 
 
 class Step(Record):

@@ -5,9 +5,10 @@ nr columns. Packing treats both alike: a panel is `width` *lines* (rows of A, or
 stored step by step along k, with the lines of each step side by side.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from tilewright.jit import Pointer, Value, Variable, Vectors
@@ -23,9 +24,19 @@ class Order(Enum):
     COLUMNS = auto()  # those in a column, as in Fortran
     SCATTERED = auto()
 
-    @staticmethod
-    def of(row_step: int, column_step: int, size: int) -> "Order":
-        return Order.ROWS if column_step == size else Order.COLUMNS if row_step == size else Order.SCATTERED
+
+class Content(Enum):
+    """What one lane of a panel holds."""
+
+    FLOAT = auto()
+    HALF = auto()  # a float32 that was a float16
+    INTEGER = auto()
+    PAIRS = auto()  # 16-bit integers from two steps of k
+    QUADS = auto()  # bytes from four
+
+    @property
+    def fold(self) -> int:
+        return {Content.PAIRS: 2, Content.QUADS: 4}.get(self, 1)
 
 
 @dataclass(frozen=True)
@@ -33,16 +44,18 @@ class Panel:
     isa: InstructionSet
     size: int  # bytes in an element
     width: int
+    content: Content = Content.FLOAT
 
     @property
     def registers(self) -> Vectors:
-        """Whole vector registers."""
-        return Vectors(self.size, self.isa.vector_bytes // self.size)
+        """Whole vector registers, of up to 16 lanes."""
+        integer = self.content not in (Content.FLOAT, Content.HALF)
+        return Vectors(self.size, min(self.isa.vector_bytes // self.size, 16), integer)
 
     @property
     def vectors(self) -> Vectors:
-        """The widest vectors that fit across the panel."""
-        return Vectors(self.size, min(self.registers.lanes, self.width))
+        """The widest vectors that fill the width of the panel."""
+        return replace(self.registers, lanes=math.gcd(self.registers.lanes, self.width))
 
     @property
     def vector_offsets(self) -> range:
@@ -62,14 +75,15 @@ class Tile:
     size: int
     mr: int
     nr: int
+    content: Content = Content.FLOAT
 
     @property
     def a(self) -> Panel:
-        return Panel(self.isa, self.size, self.mr)
+        return Panel(self.isa, self.size, self.mr, self.content)
 
     @property
     def b(self) -> Panel:
-        return Panel(self.isa, self.size, self.nr)
+        return Panel(self.isa, self.size, self.nr, self.content)
 
     @property
     def vectors(self) -> Vectors:
@@ -86,12 +100,12 @@ class Tile:
 
     @property
     def transposed(self) -> "Tile":
-        return Tile(self.isa, self.size, self.nr, self.mr)
+        return replace(self, mr=self.nr, nr=self.mr)
 
     def covering(self, rows: int, columns: int) -> "Tile":
         """The part of this tile that an edge of C needs: whole vectors, and all or half of the rows."""
         lanes = self.vectors.lanes
-        return Tile(self.isa, self.size, self.mr if 2 * rows > self.mr else self.mr // 2, -(-columns // lanes) * lanes)
+        return replace(self, mr=self.mr if 2 * rows > self.mr else self.mr // 2, nr=-(-columns // lanes) * lanes)
 
     def zeros(self) -> Accumulators:
         return [[Variable(self.vectors.full(0)) for _ in self.b.vector_offsets] for _ in range(self.mr)]

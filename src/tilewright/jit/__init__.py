@@ -25,7 +25,7 @@ from tilewright.jit.values import (
     select,
     stack_array,
 )
-from tilewright.jit.vectors import Vectors, interleave
+from tilewright.jit.vectors import Vectors, interleave, shuffle
 
 __all__ = [
     "BYTE",
@@ -54,6 +54,7 @@ __all__ = [
     "repeat",
     "routine",
     "select",
+    "shuffle",
     "spans",
     "stack_array",
     "when",

@@ -73,7 +73,7 @@ def poll_signals(outcome: Outcome) -> None:
     """On the main thread, ten times a second, run Python's signal handlers; fail if one raises."""
     signals = _Signals.over(_signals)
     with when((c_call("pthread_self", returns=INDEX) == signals.main_thread) & outcome.running()):
-        now = nanoseconds()
+        now = nanoseconds(coarse=True)
         with when(now > signals.next_poll), float_flags_dropped(), holding_gil():
             signals.next_poll = now + _POLL_NANOSECONDS
             with when(c_call("PyErr_CheckSignals", returns=INT) != 0):

@@ -64,7 +64,11 @@ class Record:
     @classmethod
     def over(cls, memory: Any, index: Number = 0) -> Self:
         """Record number `index` in a ctypes object, which from now on lives as long as the process."""
-        return cls(Pointer.at(ctypes.addressof(immortal(memory))).to(INDEX) + index * cls.words)
+        return cls.element(Pointer.at(ctypes.addressof(immortal(memory))), index)
+
+    @classmethod
+    def element(cls, array: Pointer, index: Number) -> Self:
+        return cls(array.to(INDEX) + index * cls.words)
 
     @property
     def ir(self) -> Any:

@@ -12,7 +12,7 @@ from tilewright.jit.values import INDEX, INT, VOID, Number, Pointer, Type, Value
 CACHE_LINE = 64
 FLOAT_STATE_WORDS = 8  # room for any platform's fenv_t
 _ALL_FLAGS = -1  # the C library keeps the bits that it knows
-_CLOCK_MONOTONIC = 1
+_CLOCK_MONOTONIC, _CLOCK_MONOTONIC_COARSE = 1, 6
 
 
 def c_address(name: str) -> int:
@@ -25,9 +25,10 @@ def c_call(name: str, *arguments: Number | Pointer | Record, returns: Type = VOI
     return call(Pointer.at(c_address(name)), *arguments, returns=returns)
 
 
-def nanoseconds() -> Value:
+def nanoseconds(coarse: bool = False) -> Value:
+    """The coarse clock moves only every few milliseconds, and is several times quicker to read."""
     time = stack_array(INDEX, 2)
-    c_call("clock_gettime", _CLOCK_MONOTONIC, time)
+    c_call("clock_gettime", _CLOCK_MONOTONIC_COARSE if coarse else _CLOCK_MONOTONIC, time)
     return time[0] * 10**9 + time[1]
 
 

@@ -14,7 +14,8 @@ from llvmlite import ir
 Type: TypeAlias = Any
 
 BIT, BYTE, INT, INDEX = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
+FLOAT16, FLOAT32, FLOAT64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
+_FLOATS = FLOAT16, FLOAT32, FLOAT64
 ADDRESS, VOID = ir.PointerType(), ir.VoidType()
 
 writing: ContextVar[ir.IRBuilder] = ContextVar("tilewright.builder")
@@ -23,7 +24,7 @@ builder = writing.get
 
 def float_type(size: int) -> Type:
     """The floating-point type of `size` bytes."""
-    return {4: FLOAT32, 8: FLOAT64}[size]
+    return {2: FLOAT16, 4: FLOAT32, 8: FLOAT64}[size]
 
 
 def element_of(kind: Type) -> Type:
@@ -31,7 +32,7 @@ def element_of(kind: Type) -> Type:
 
 
 def _is_float(kind: Type) -> bool:
-    return element_of(kind) in (FLOAT32, FLOAT64)
+    return element_of(kind) in _FLOATS
 
 
 def constant(number: Number, kind: Type = INDEX) -> Value:
@@ -100,11 +101,15 @@ class Value:
     def __bool__(self) -> NoReturn:
         raise TypeError("a run-time value cannot steer Python's `if`; use `with when(...)`")
 
+    def halved(self) -> Value:
+        """Half of an even integer of either sign."""
+        return Value(builder().ashr(*_alike(self, 1)))
+
     def convert(self, kind: Type) -> Value:
         """The same number in another type."""
         source, target = element_of(self.type), element_of(kind)
         if _is_float(source) and _is_float(target):
-            instruction = "fpext" if target == FLOAT64 else "fptrunc"
+            instruction = "fpext" if _FLOATS.index(target) > _FLOATS.index(source) else "fptrunc"
         elif _is_float(source) or _is_float(target):
             instruction = "fptosi" if _is_float(source) else "uitofp" if source == BIT else "sitofp"
         else:
@@ -224,6 +229,8 @@ def assembly(text: str, constraints: str, returns: Type, *arguments: Value | Poi
 
 def fused(left: Value, right: Value, addend: Value) -> Value:
     """`left * right + addend`, rounded once on every instruction set that can."""
+    if not _is_float(left.type):
+        return left * right + addend
     return intrinsic("fmuladd", left.type, [left.type], left, right, addend)
 
 

@@ -23,14 +23,15 @@ from tilewright.jit.values import (
 
 @dataclass(frozen=True)
 class Vectors:
-    """The type of `lanes` floating-point elements of `size` bytes each, and what can be done with it."""
+    """The type of `lanes` elements of `size` bytes each, and what can be done with it."""
 
     size: int
     lanes: int
+    integer: bool = False
 
     @property
     def element(self) -> Type:
-        return float_type(self.size)
+        return ir.IntType(8 * self.size) if self.integer else float_type(self.size)
 
     @property
     def type(self) -> Type:
@@ -45,27 +46,34 @@ class Vectors:
         """`number` in every lane."""
         return _splat(number, self.lanes) if isinstance(number, Value) else constant(number, self.type)
 
-    def load(self, source: Pointer) -> Value:
-        return source.to(self.type)[0]
+    def of(self, elements: Sequence[Number]) -> Value:
+        """A vector of the given elements."""
+        vector = self.type(None)
+        for lane, element in enumerate(elements):
+            vector = builder().insert_element(vector, constant(element, self.element).ir, INT(lane))
+        return Value(vector)
 
-    def store(self, target: Pointer, values: Value) -> None:
-        target.to(self.type)[0] = values
+    def load(self, source: Pointer, mask: Value | None = None, others: Number = 0) -> Value:
+        """With a mask, load only its lanes, touching no other memory, and take the rest from `others`."""
+        if mask is None:
+            return source.to(self.type)[0]
+        arguments = source, constant(1, INT), mask, constant(others, self.type)
+        return intrinsic("masked.load", self.type, [self.type, ADDRESS], *arguments)
+
+    def store(self, target: Pointer, values: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            target.to(self.type)[0] = values
+        else:
+            intrinsic("masked.store", VOID, [self.type, ADDRESS], values, target, constant(1, INT), mask)
 
     def broadcast(self, source: Pointer) -> Value:
         """One element of memory in every lane."""
         return self.full(source.to(self.element)[0])
 
     def first(self, count: Value) -> Value:
-        """A mask of the first `count` lanes; `count` may be negative or too large."""
-        numbers = self.bits(list(range(self.lanes)))
-        return Value(numbers) < _splat(count.convert(self.bits.element), self.lanes)
-
-    def load_masked(self, source: Pointer, mask: Value, others: Value) -> Value:
-        """Load the lanes in `mask`, touching no other memory, and take the rest from `others`."""
-        return intrinsic("masked.load", self.type, [self.type, ADDRESS], source, constant(1, INT), mask, others)
-
-    def store_masked(self, target: Pointer, mask: Value, values: Value) -> None:
-        intrinsic("masked.store", VOID, [self.type, ADDRESS], values, target, constant(1, INT), mask)
+        """A mask of the first `count` lanes. `count` may be negative or too large, within 32 bits."""
+        numbers = ir.VectorType(INT, self.lanes)(list(range(self.lanes)))
+        return Value(numbers) < _splat(count.convert(INT), self.lanes)
 
     def rounded(self, values: Value) -> Value:
         """The nearest whole numbers."""
@@ -76,15 +84,14 @@ class Vectors:
         return intrinsic("vector.reduce.and", BIT, [mask.type], mask)
 
 
-def shuffle(left: Value, right: Value, lanes: Iterable[int]) -> Value:
-    """The given lanes of `left` followed by `right`."""
-    chosen = list(lanes)
-    return Value(builder().shuffle_vector(left.ir, right.ir, ir.VectorType(INT, len(chosen))(chosen)))
+def shuffle(values: Value, lanes: Iterable[int], more: Value | None = None) -> Value:
+    """The given lanes of `values`, whose numbering goes on into `more`."""
+    chosen, second = list(lanes), values if more is None else more
+    return Value(builder().shuffle_vector(values.ir, second.ir, ir.VectorType(INT, len(chosen))(chosen)))
 
 
 def _splat(scalar: Value, lanes: int) -> Value:
-    single = Value(builder().insert_element(ir.VectorType(scalar.type, 1)(None), scalar.ir, INT(0)))
-    return shuffle(single, single, [0] * lanes)
+    return shuffle(Value(builder().insert_element(ir.VectorType(scalar.type, 1)(None), scalar.ir, INT(0))), [0] * lanes)
 
 
 def interleave(lines: Sequence[Value]) -> list[Value]:
@@ -96,5 +103,5 @@ def interleave(lines: Sequence[Value]) -> list[Value]:
     zipped = [lane + side for lane in range(lanes) for side in (0, lanes)]
     for _ in range(half.bit_length()):
         pairs = zip(lines[:half], lines[half:], strict=True)
-        lines = [shuffle(*pair, part) for pair in pairs for part in (zipped[:lanes], zipped[lanes:])]
+        lines = [shuffle(left, part, right) for left, right in pairs for part in (zipped[:lanes], zipped[lanes:])]
     return list(lines)

@@ -2,7 +2,7 @@
 
 import functools
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llvmlite import binding as llvm
 
@@ -14,6 +14,12 @@ class InstructionSet:
     features: tuple[str, ...]  # LLVM's names
     vector_bytes: int
     registers: int
+    optional: tuple[str, ...] = ()  # features that join the others on a CPU that has them
+
+    @property
+    def converts_halves(self) -> bool:
+        """Whether float16 has conversion instructions."""
+        return self.architecture is not None
 
 
 GENERIC = InstructionSet("generic", None, (), 16, 16)
@@ -22,8 +28,10 @@ GENERIC = InstructionSet("generic", None, (), 16, 16)
 INSTRUCTION_SETS = {
     isa.name: isa
     for isa in (
-        InstructionSet("avx512", "x86_64", ("avx512f", "avx512vl", "avx512dq", "avx512bw", "bmi2"), 64, 32),
-        InstructionSet("avx2", "x86_64", ("avx2", "fma"), 32, 16),
+        InstructionSet(
+            "avx512", "x86_64", ("avx512f", "avx512vl", "avx512dq", "avx512bw", "bmi2"), 64, 32, ("avx512vnni",)
+        ),
+        InstructionSet("avx2", "x86_64", ("avx2", "fma", "f16c"), 32, 16),
         InstructionSet("neon", "aarch64", ("neon",), 16, 32),
         GENERIC,
     )
@@ -35,7 +43,7 @@ def available() -> tuple[InstructionSet, ...]:
     """The instruction sets that this CPU and its operating system can run, widest first."""
     features = llvm.get_host_cpu_features()
     return tuple(
-        isa
+        replace(isa, features=isa.features + tuple(filter(features.get, isa.optional)))
         for isa in INSTRUCTION_SETS.values()
         if isa.architecture in (None, platform.machine()) and all(features.get(name) for name in isa.features)
     )

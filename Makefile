@@ -3,13 +3,18 @@ BIN := .venv/bin
 # These variables can force NumPy onto a slow kernel, which would flatter every ratio.
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: bench test test-gpu lint
+.PHONY: bench test test-numpy test-gpu lint
 
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
 
 test: lint
 	$(BIN)/pytest
+	$(MAKE) --no-print-directory test-numpy
+
+# NumPy's own product tests under accelerate(), on the oldest and the newest NumPy.
+test-numpy:
+	$(PYTHON) tests/numpy_suites/run.py
 
 # Runs in $(PYTHON) as it stands, which must have pytest, pytest-timeout and a CUDA build of PyTorch.
 test-gpu: export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))

@@ -53,7 +53,6 @@ def test_any_shapes_dtypes_and_layouts_give_numpys_answer(left, depth, right, dt
         ((1500, 1), (1, 1500)),
         ((5, 6, 40), (40, 30)),
         ((40,), (5, 6, 40, 30)),
-        ((5, 6, 40), (3, 2, 40, 7)),
         ((50, 6, 40), (40,)),
     ],
 )

@@ -99,17 +99,19 @@ def _dot(a: np.ndarray, b: np.ndarray, out: Any, is_inner: bool) -> Any:
     dtype = _served_dtype(left.dtype, right.dtype)
     if dtype is None or left.size < 2 or right.size < 2:  # NumPy multiplies by a lone number in other ways
         return NotImplemented
+    rows, columns = left.shape[:-1], right.shape[:-1] if is_inner else right.shape[:-2] + right.shape[1:][-1:]
     if is_inner and right.ndim > 1:
-        right = right.mT
-    if left.shape[-1] != right.shape[-2:][0]:
+        right = right.reshape(-1, right.shape[-1]).T
+    # NumPy 2.6 deprecates `dot` of matrices by a stack. In every other case it is `matmul`.
+    if left.shape[-1] != right.shape[-2:][0] or (left.ndim > 1 and right.ndim > 2):
         return NotImplemented
-    shape = left.shape[:-1] + right.shape[:-2] + right.shape[1:][-1:]
+    shape = rows + columns
     if out is None:
         out = _new_result(a, b, shape, dtype)
     elif not _acceptable(out, shape, dtype, left, right):
         return NotImplemented
     try:
-        _multiply(left, right, np.asarray(out), shape)
+        _multiply(left, right, np.asarray(out).reshape(shape if right.ndim != 2 else (*rows, -1)))
     except FloatingPointError:
         return NotImplemented  # NumPy does it again, and reports the error as its version and settings have it
     return out if shape else out[()]
@@ -136,11 +138,5 @@ def _acceptable(out: Any, shape: tuple[int, ...], dtype: np.dtype, *operands: np
 
 
 @np.errstate(over="raise", invalid="raise")
-def _multiply(left: np.ndarray, right: np.ndarray, result: np.ndarray, shape: tuple[int, ...]) -> None:
-    """Every vector along the last axis of `left` times every matrix in `right`."""
-    if right.ndim > 2:
-        left = left.reshape(-1, left.shape[-1])
-        result = np.moveaxis(result.reshape(len(left), *right.shape[:-2], right.shape[-1]), 0, -2)
-    elif result.shape != shape:  # np.matrix gives a vector two axes
-        result = result.reshape(shape)
+def _multiply(left: np.ndarray, right: np.ndarray, result: np.ndarray) -> None:
     matmul_gufunc()(left, right, result)

@@ -17,6 +17,7 @@ import torch
 import triton
 
 import tilewright as tw
+from tilewright.cuda import plan
 from tilewright.cuda.phases import timed
 
 ROUNDS = 15
@@ -72,6 +73,7 @@ def largest_ratios(a, b, *results):
 def main():
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a CUDA GPU")
+    plan.PROVEN = frozenset(plan.TILINGS)  # This run is how a GPU earns its place there.
     torch.manual_seed(0)
     torch.backends.cuda.matmul.fp32_precision = "ieee"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}")

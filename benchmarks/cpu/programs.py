@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import scipy.linalg
 from harness import main, random, target
 
 import tilewright as tw
@@ -89,5 +90,16 @@ def mixing():
     target("@ between np.linalg calls, worst", min(ratios), NOISE)
 
 
+def mixing_with_scipy():
+    """SciPy has an OpenBLAS of its own."""
+    a = random.standard_normal((200, 200))
+    factorise = partial(scipy.linalg.cholesky, a.dot(a.T) + np.eye(200))
+    ratios = []
+    for shape in ((90, 90), (400, 400), (20000, 4, 4)):
+        step = partial(multiply_after, factorise, *random.standard_normal((2, *shape)))
+        ratios.append(in_process(f"SciPy, then @, {shape}", step, 0.03))
+    target("@ between scipy.linalg calls, worst", min(ratios), NOISE)
+
+
 if __name__ == "__main__":
-    main(examples, start_up, small_dots, mixing)
+    main(examples, start_up, small_dots, mixing, mixing_with_scipy)

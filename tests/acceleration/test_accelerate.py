@@ -13,6 +13,7 @@ from numpy import dot
 import tilewright as tw
 from tilewright.acceleration import ufuncs
 from tilewright.jit import gufunc
+from tilewright.machine.cores import usable_cores
 
 A, B = whole(130, 130), whole(130, 130, seed=1)
 PRODUCTS = {
@@ -170,3 +171,14 @@ def test_an_interrupted_first_compile_raises_and_the_next_call_works(reaches_us,
             with pytest.raises(KeyboardInterrupt):
                 A @ B
         assert reaches_us(np.matmul, A, B)
+
+
+@pytest.mark.parametrize("variable", ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"])
+def test_the_variables_of_the_blas_count_while_we_stand_in_for_it(python, variable):
+    script = """
+        from tilewright.machine.cores import default_threads
+        with tw.accelerate():
+            print(default_threads())
+        print(default_threads())
+    """
+    assert python(script, **{"OPENBLAS_NUM_THREADS": "", variable: "1"}).split() == ["1", str(usable_cores())]

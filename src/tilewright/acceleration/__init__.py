@@ -7,9 +7,9 @@ import numpy as np
 
 from tilewright.acceleration import dots, ufuncs
 from tilewright.acceleration.device import require_cpu
-from tilewright.jit import compiler, pool
+from tilewright.jit import compiler
 from tilewright.jit.interception import Interception
-from tilewright.machine import cores, openblas
+from tilewright.machine import cores
 
 
 class Acceleration:
@@ -50,7 +50,6 @@ def accelerate() -> Acceleration:
 def _switch(on: bool) -> None:
     for redirect in _redirects():
         redirect.start() if on else redirect.stop()
-    pool.borrow(openblas.threads() if on else None)
     cores.stand_in_for_blas(on)
 
 

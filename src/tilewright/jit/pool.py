@@ -6,15 +6,13 @@
 - Workers start when first needed, spin briefly after a job, and then sleep.
 - One job has the pool at a time. A second caller does its own tasks, and takes the pool once it is free.
 - Workers adopt the caller's rounding mode, and hand back the floating-point flags that they raise.
-- After `borrow`, OpenBLAS's threads are the team. They spin for 0.1 s after each of its calls and never yield,
-  so workers of our own would get no core between the `numpy.linalg` calls of a program.
+- While OpenBLAS's threads spin, they are the team instead: see `borrowing`.
 """
 
 import ctypes
 import os
-import threading
-import time
 
+from tilewright.jit.borrowing import Seat, run_borrowed
 from tilewright.jit.compiler import immortal
 from tilewright.jit.flow import either, give, loop, repeat, when
 from tilewright.jit.interpreter import Outcome, poll_signals
@@ -22,7 +20,6 @@ from tilewright.jit.records import Record
 from tilewright.jit.routines import call, routine
 from tilewright.jit.system import FLOAT_STATE_WORDS, c_call, float_flags_dropped, nanoseconds, pause, raised_float_flags
 from tilewright.jit.values import BIT, BYTE, INDEX, INT, Pointer, Value, Variable, constant, minimum, stack_array
-from tilewright.machine import openblas
 from tilewright.settings import MAX_THREADS
 
 _FAN_OUT = 4
@@ -46,10 +43,6 @@ class _Job(Record):
 class _Pool(Record):
     taken: Value
     workers: Value
-    run_borrowed: Value  # the addresses in `openblas.Threads`; the first is 0 unless we are borrowing
-    count_borrowed: Value
-    borrower: Value  # the thread whose job is on borrowed threads
-    forks: Value  # those under way
 
 
 class _Member:
@@ -67,32 +60,13 @@ _pool = _Pool.layout()
 _members = immortal((ctypes.c_int64 * (_Member.WORDS * MAX_THREADS))())
 
 
-def borrow(threads: openblas.Threads | None) -> None:
-    """From now on, run on these threads when there are enough of them. None goes back to our own."""
-    if threads:
-        _pool.count_borrowed = threads.count
-    _pool.run_borrowed = threads.run if threads else 0
-
-
-def _before_fork() -> None:
-    """OpenBLAS stops its threads for a fork, and hangs if they are at work. So a fork waits for the job they have."""
-    _pool.forks += 1
-    os.sched_yield()  # also a fence: the count must be visible before we look for a borrower
-    while _pool.borrower not in (0, threading.get_ident()):
-        time.sleep(0.001)
-
-
-def _after_fork() -> None:
-    _pool.forks -= 1
-
-
 def _forget_workers() -> None:
     """Threads do not survive a fork. The child starts its own when it needs them."""
     ctypes.memset(_members, 0, 8 * _Member.WORDS * (_pool.workers + 1))
-    _pool.taken = _pool.workers = _pool.borrower = _pool.forks = 0
+    _pool.taken = _pool.workers = 0
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_forget_workers)
+os.register_at_fork(after_in_child=_forget_workers)
 
 
 def _wait_a_little(spins: Variable) -> None:
@@ -168,30 +142,15 @@ def _start_workers(pool: _Pool, wanted: Value) -> None:
 
 
 @routine
-def _serve_once(seat: Pointer) -> None:
-    """What a borrowed thread does. Its seat holds the job's address and its own number in the team."""
-    job, me = _Job(Pointer.at(seat.to(INDEX)[0])), seat.to(INDEX)[1]
+def _serve_once(seat: Seat) -> None:
+    """What each member of a borrowed team does."""
+    job, me = _Job(seat.job), seat.number
     with either(me == 0) as (caller, helper):
         with caller:
             _work(job, me)
         with helper, float_flags_dropped():
             c_call("fesetenv", job.float_state)
             _work(job, me)
-
-
-def _run_on_borrowed_threads(pool: _Pool, job: _Job) -> Value:
-    """Says whether it could."""
-    run, ran = pool.place("run_borrowed").atomic_load(), Variable(constant(0, BIT))
-    with when(run != 0), when(call(Pointer.at(pool.count_borrowed), returns=INT).convert(INDEX) >= job.members):
-        pool.place("borrower").atomic("xchg", c_call("pthread_self", returns=INDEX))
-        with when(pool.place("forks").atomic_load() == 0):
-            seats = stack_array(INDEX, 2 * MAX_THREADS)
-            with loop(job.members) as number:
-                seats[2 * number], seats[2 * number + 1] = job.pointer.address, number
-            call(Pointer.at(run), job.members, _serve_once.address(), seats, 16)
-            ran.set(1)
-        pool.place("borrower").atomic("xchg", 0)
-    return ran
 
 
 @routine
@@ -206,7 +165,7 @@ def run_tasks(task: Pointer, argument: Pointer, tasks: Value, threads: Value, ou
             c_call("fegetenv", job.float_state)
             with loop(job.members) as number:
                 _Member(number).claimed[0] = 0
-            with when(~_run_on_borrowed_threads(pool, job)):
+            with when(~run_borrowed(_serve_once.address(), job.pointer, members, outcome)):
                 _start_workers(pool, members - 1)
                 job.members = minimum(members, pool.workers + 1)
                 _take_part(job, constant(0))

@@ -17,7 +17,7 @@ def gpu_index(x: Any) -> int | None:
     """The number of the CUDA GPU that holds x, or None for anything else."""
     if _is_tensor(x):
         return x.get_device() if x.is_cuda else None
-    kind, index = x.__dlpack_device__() if hasattr(type(x), "__dlpack_device__") else (None, None)
+    kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (None, None)
     return index if kind in (CUDA, CUDA_MANAGED) else None
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from tilewright.cuda import DeviceError, arrays, cublas, products, resident
+from tilewright import dlpack
+from tilewright.cuda import DeviceError, cublas, products, resident
 from tilewright.settings import Settings
 
 GUARDED, CLASSICAL = Settings(), Settings(arithmetic="classical")
@@ -18,7 +19,7 @@ GUARDED, CLASSICAL = Settings(), Settings(arithmetic="classical")
 def whole(request, monkeypatch):
     """Makes tensors of small whole numbers, whose products are exact."""
     if request.param == "cpu":
-        monkeypatch.setattr(arrays, "gpu_index", lambda x: 0 if isinstance(x, torch.Tensor) else None)
+        monkeypatch.setattr(dlpack, "gpu_index", lambda x: 0 if isinstance(x, torch.Tensor) else None)
         monkeypatch.setattr(resident, "capability", lambda device: (0, 0))
     generator = torch.Generator().manual_seed(0)
     return lambda *shape: torch.randint(-4, 5, shape, generator=generator).float().to(request.param)

@@ -1,4 +1,4 @@
-"""See other libraries' GPU arrays as PyTorch tensors without a copy, and hand results back in kind."""
+"""See other libraries' GPU arrays as PyTorch tensors without a copy."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,16 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
-# DLPack's device types.
-CUDA, CUDA_MANAGED = 2, 13
-
-
-def gpu_index(x: Any) -> int | None:
-    """The number of the GPU that holds x, or None for anything else."""
-    if isinstance(x, Tensor):
-        return x.get_device() if x.is_cuda else None
-    kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (None, None)
-    return index if kind in (CUDA, CUDA_MANAGED) else None
+from tilewright import dlpack
 
 
 @contextmanager
@@ -47,8 +38,8 @@ class Borrowed:
         if self.reversed:
             x = x[tuple(slice(None, None, -1 if axis in self.reversed else 1) for axis in range(x.ndim))]
         # PyTorch takes managed memory only through the CUDA array interface.
-        direct = isinstance(x, Tensor) or x.__dlpack_device__()[0] == CUDA_MANAGED
-        self.memory = torch.as_tensor(x, device=gpu_index(x)) if direct else from_dlpack(x)
+        direct = isinstance(x, Tensor) or x.__dlpack_device__()[0] == dlpack.CUDA_MANAGED
+        self.memory = torch.as_tensor(x, device=dlpack.gpu_index(x)) if direct else from_dlpack(x)
 
     def read(self) -> Tensor:
         """The values: the memory itself, unless an axis is reversed."""
@@ -58,12 +49,3 @@ class Borrowed:
         """Finish a change to the tensor that `read` gave."""
         if self.reversed:
             self.memory.copy_(values.flip(self.reversed))
-
-
-def like(model: Any, result: Tensor) -> Any:
-    """`result` as an array of the library that made `model`. It stays a tensor if that library cannot import one."""
-    if hasattr(model, "__array_namespace__"):
-        library = model.__array_namespace__()
-    else:
-        library = sys.modules.get(type(model).__module__.partition(".")[0])
-    return result if library is torch or not hasattr(library, "from_dlpack") else library.from_dlpack(result)

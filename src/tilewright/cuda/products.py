@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright import dlpack
 from tilewright.cuda import naming_the_extra
 from tilewright.settings import Settings
 
@@ -51,17 +52,15 @@ class _Call(NamedTuple):
 
 def _dispatch(a: Any, b: Any, c: Any, call: _Call) -> Any:
     given = (a, b) if c is None else (a, b, c)
-    gpu, all_tensors = arrays.gpu_index(a), True
+    gpu, all_tensors = dlpack.gpu_index(a), True
     for x in given:
-        if x is not a and arrays.gpu_index(x) != gpu:
-            places = ("the host" if index is None else f"cuda:{index}" for index in map(arrays.gpu_index, given))
+        if x is not a and dlpack.gpu_index(x) != gpu:
+            places = ("the host" if index is None else f"cuda:{index}" for index in map(dlpack.gpu_index, given))
             raise ValueError(f"the arrays of a product must be in one place, but these are on {', '.join(places)}")
-        if not isinstance(x, Tensor):
+        if isinstance(x, Tensor):
+            dlpack.check_tensor(x)
+        else:
             all_tensors = False
-        elif x.requires_grad and torch.is_grad_enabled():
-            raise ValueError("tilewright records no gradients: detach() the tensor, or call it under torch.no_grad()")
-        elif x.layout is not torch.strided:
-            raise TypeError(f"tilewright multiplies dense tensors, not {x.layout}")
     if gpu is None:
         return _on_host(a, b, c, call)
     if all_tensors:
@@ -87,7 +86,7 @@ def _on_tensors(a: Tensor, b: Tensor, c: Tensor | None, call: _Call) -> Tensor:
 def _on_foreign(a: Any, b: Any, c: Any, call: _Call) -> Any:
     left, right = arrays.Borrowed(a).read(), arrays.Borrowed(b).read()
     if c is None:
-        return arrays.like(a, _on_tensors(left, right, None, call))
+        return dlpack.like(a, _on_tensors(left, right, None, call))
     target = arrays.Borrowed(c)
     if target.read_only:
         raise ValueError("the output array is read-only")

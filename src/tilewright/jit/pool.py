@@ -38,6 +38,7 @@ class _Job(Record):
     members: Value
     float_state: Pointer
     float_flags: Value
+    finished: Value  # borrowed helpers
 
 
 class _Pool(Record):
@@ -148,9 +149,14 @@ def _serve_once(seat: Seat) -> None:
     with either(me == 0) as (caller, helper):
         with caller:
             _work(job, me)
+            spins = Variable(0)  # OpenBLAS would wait too, but deaf to Ctrl-C
+            with repeat(lambda: job.place("finished").atomic_load() < job.members - 1):
+                _wait_a_little(spins)
+                poll_signals(Outcome(job.outcome))
         with helper, float_flags_dropped():
             c_call("fesetenv", job.float_state)
             _work(job, me)
+            job.place("finished").atomic("add", 1)
 
 
 @routine
@@ -161,7 +167,7 @@ def run_tasks(task: Pointer, argument: Pointer, tasks: Value, threads: Value, ou
         members = minimum(tasks - done, threads)
         with when(members > 1), when(pool.place("taken").replace(0, 1)):
             job = _Job.local(task=task, argument=argument, outcome=outcome.pointer, first=done, stop=tasks)
-            job.update(members=members, float_flags=0, float_state=stack_array(INDEX, FLOAT_STATE_WORDS))
+            job.update(members=members, float_flags=0, finished=0, float_state=stack_array(INDEX, FLOAT_STATE_WORDS))
             c_call("fegetenv", job.float_state)
             with loop(job.members) as number:
                 _Member(number).claimed[0] = 0

@@ -27,6 +27,10 @@ def with_numpy(a, b, out):
     return lambda: np.matmul(a, b, out)
 
 
+def with_tilewright(a, b, out):
+    return lambda: tw.matmul(a, b, out)
+
+
 def with_torch(a, b, out):
     """None if PyTorch cannot multiply these arrays."""
     import torch
@@ -74,30 +78,25 @@ def threads(count, peers):
         torch.set_num_threads(count)
     if "BLIS" in peers:
         blis()
-    with threadpoolctl.threadpool_limits(count), tw.config(threads=count):
+    with threadpoolctl.threadpool_limits(count):
         yield
 
 
-def with_tilewright(a, b, out, **settings):
-    if not settings:
-        return lambda: tw.matmul(a, b, out)
+def seconds(a, b, count, peers=("NumPy",), rounds=5, accelerated=False, **ours):
+    """The median time of each peer and of each of `ours` (a name, and its settings), in turns. Checks our results.
 
-    def run():
-        with tw.config(**settings):
-            tw.matmul(a, b, out)
-
-    return run
-
-
-def seconds(a, b, count, peers=("NumPy",), rounds=5, **ours):
-    """The median time of each peer and of each of `ours` (a name, and its settings), in turns. Checks every result."""
+    We run as `tw.matmul`, or if `accelerated` as `np.matmul` under `tw.accelerate()`.
+    """
     ours = ours or {"ours": {}}
     shape = tw.matmul(a, b).shape
     results = {name: np.zeros(shape, np.result_type(a, b)) for name in (*peers, *ours)}
+    blocks = {name: functools.partial(tw.config, **chosen) for name, chosen in ours.items() if chosen}
     with threads(count, peers):
         rivals = {name: PEERS[name](a, b, results[name]) for name in peers}
-        rivals |= {name: with_tilewright(a, b, results[name], **chosen) for name, chosen in ours.items()}
-        timings = time_in_turns({name: run for name, run in rivals.items() if run}, rounds)
+        for name in ours:
+            rivals[name] = with_numpy(a, b, results[name]) if accelerated else with_tilewright(a, b, results[name])
+        inside = dict.fromkeys(ours, tw.accelerate) if accelerated else blocks
+        timings = time_in_turns({name: run for name, run in rivals.items() if run}, rounds, inside=inside)
     for name, chosen in ours.items():
         if not tw.verify(a, b, results[name], chosen.get("arithmetic")):
             sys.exit(f"WRONG RESULT from {name}: {a.shape} @ {b.shape} {a.dtype}")

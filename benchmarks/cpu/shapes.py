@@ -123,6 +123,7 @@ def tiny():
         for _ in range(7):
             times[0].append(timer.timeit(2000))
             with tw.accelerate():
+                timer.timeit(1)  # puts our loops in
                 times[1].append(timer.timeit(2000))
         with tw.accelerate():
             if not tw.verify(names["a"], names["b"], names["a"] @ names["b"]):
@@ -161,9 +162,11 @@ def operands(dtype, count, m, k, n, a_layout, b_layout, stacked):
 
 
 def drawn():
-    """200 random cases, after every case that was ever slow. NumPy's products run through `@`, and so do ours."""
+    """200 random cases, after every case that was ever slow."""
     cases = json.loads(Path(__file__).with_name("slow_cases.json").read_text()) + [draw_case() for _ in range(200)]
-    ratios = [speed_up(json.dumps(case), seconds(*operands(*case), THREADS, BOTH, rounds=3)) for case in cases]
+    ratios = [
+        speed_up(json.dumps(case), seconds(*operands(*case), THREADS, BOTH, 3, accelerated=True)) for case in cases
+    ]
     print(f"  {sum(ratio < 0.9 for ratio in ratios)} of {len(ratios)} under 0.9x")
     mean_target("random cases", ratios, 1.0, least=0.9)
 

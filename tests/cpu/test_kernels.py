@@ -97,7 +97,7 @@ def test_the_chosen_instruction_set_is_the_one_that_runs(python):
     assert [set(line.split()) for line in lines] == [{"generic"}, {"generic", widest}]
 
 
-@pytest.mark.parametrize("name", [name for name, isa in INSTRUCTION_SETS.items() if isa not in available()])
+@pytest.mark.parametrize("name", sorted(INSTRUCTION_SETS.keys() - {isa.name for isa in available()}))
 @pytest.mark.parametrize("multiply", [tw.matmul, tw.gemm])
 def test_an_instruction_set_that_the_cpu_lacks_is_a_clear_error(name, multiply):
     x = np.ones((3, 1, 40, 40))

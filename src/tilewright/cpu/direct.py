@@ -37,7 +37,7 @@ from tilewright.jit import (
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
-_AHEAD = 512  # bytes along a row that streams from memory
+_A_AHEAD = 1024  # bytes beyond the tile's own rows
 
 
 class Loads(Enum):
@@ -62,6 +62,8 @@ class Sweep:
     across: int  # the vectors in a row of the tile, or for `dots` its columns
     ways: int  # sets of accumulators that take turns along k, where one set would leave the pipes waiting
     loads: Loads
+    unroll: int  # a load of its own for each streamed row lets the hardware learn its stride
+    prefetches_a: bool = False  # for short rows that follow each other in main memory
 
     @property
     def inputs(self) -> Lanes:
@@ -80,6 +82,7 @@ class Sweep:
 class Work(Record):
     shape: Shape  # whose offsets are addresses
     tile_step: Value  # the bytes from one tile's columns of B to the next's
+    ahead: Value  # how far on a streamed B is prefetched
     chunk: Value  # the steps that are summed in registers before they are added into C
     alpha: Real
     beta: Real
@@ -124,11 +127,12 @@ def _sum_steps(sweep: Sweep, start: Value, stop: Value, stride: int, add_step: C
         [[[Variable(zero) for _ in range(sweep.format.parts)] for _ in range(sweep.across)] for _ in range(sweep.rows)]
         for _ in range(sweep.ways)
     ]
-    if sweep.ways > 1:
-        whole = stop - (stop - start) % (sweep.ways * stride)
-        with loop(whole, start, step=sweep.ways * stride) as k:
-            for way, sums in enumerate(sets):
-                add_step(sums, k + way * stride)
+    unroll = max(sweep.ways, sweep.unroll)
+    if unroll > 1:
+        whole = stop - (stop - start) % (unroll * stride)
+        with loop(whole, start, step=unroll * stride) as k:
+            for step in range(unroll):
+                add_step(sets[step % sweep.ways], k + step * stride)
         flat = [[total for row in sums for totals in row for total in totals] for sums in sets]
         for first, *others in zip(*flat, strict=True):
             for other in others:
@@ -139,69 +143,75 @@ def _sum_steps(sweep: Sweep, start: Value, stop: Value, stride: int, add_step: C
     return sets[0]
 
 
+def _prefetch_a(sweep: Sweep, work: Work, tile: _Tile, k: Number) -> None:
+    """Fetch the rows to come in the order of memory, as fast as this tile uses its own."""
+    used = sweep.rows * sweep.format.size  # in each step
+    step = maximum(work.shape.a.column_step, used)
+    for offset in range(0, used * (sweep.elements if sweep.dots else 1) if sweep.prefetches_a else 0, CACHE_LINE):
+        (tile.a_rows[-1] + step * k + (offset + _A_AHEAD)).prefetch()
+
+
 def _swapped(pairs: Value) -> Value:
     return shuffle(pairs, [lane ^ 1 for lane in range(pairs.type.count)])
 
 
 @routine
 def multiply_rows(sweep: Sweep, work: Work) -> None:
-    work, lanes, format = work.private(), sweep.inputs, sweep.format
-    offsets, a_step = range(0, sweep.across * sweep.lanes, sweep.lanes), work.shape.a.column_step
-    with _tiles(sweep, work) as tile:
-        masks = [lanes.sums.first(tile.columns * format.parts - offset) for offset in offsets]
+    work, offsets = work.private(), range(0, sweep.across * sweep.lanes, sweep.lanes)
+    # Masks are kept for the edge, since most CPUs are slower with them.
+    with _tiles(sweep, work) as tile, either(tile.columns == sweep.columns) as (whole, edge):
+        with whole:
+            _multiply_tile(sweep, work, tile, dict.fromkeys(offsets))
+        with edge:
+            lanes = tile.columns * sweep.format.parts
+            _multiply_tile(sweep, work, tile, {offset: sweep.inputs.sums.first(lanes - offset) for offset in offsets})
+
+
+Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
+
+
+def _row_reader(sweep: Sweep, work: Work, tile: _Tile, masks: Masks) -> Callable[[Value], list[Value]]:
+    """What loads the tile's part of row k of B."""
+    lanes, format = sweep.inputs, sweep.format
+    if sweep.loads is Loads.GATHERED:
+        columns = [tile.b.column_step * minimum(tile.columns - 1, j) for j in range(sweep.columns)]
+        places = [column + part * format.part_size for column in columns for part in range(format.parts)]
+
+    def read(k: Value) -> list[Value]:
+        run = tile.b.at(k, 0)
         if sweep.loads is Loads.GATHERED:
-            columns = [tile.b.column_step * minimum(tile.columns - 1, j) for j in range(sweep.columns)]
-            places = [column + part * format.part_size for column in columns for part in range(format.parts)]
+            elements = [(run + place).to(lanes.stored.element)[0] for place in places]
+            return [lanes.widen(lanes.stored.of(elements[first : first + sweep.lanes])) for first in masks]
+        if sweep.loads is Loads.STREAMED:
+            for offset in range(0, sweep.columns * format.size, CACHE_LINE):
+                (run + (work.ahead + offset)).prefetch()
+        padded = sweep.loads is Loads.PACKED
+        return [lanes.load(run + first * format.part_size, None if padded else mask) for first, mask in masks.items()]
 
-        def b_row(k: Value) -> list[Value]:
-            run = tile.b.at(k, 0)
-            if sweep.loads is Loads.GATHERED:
-                elements = [(run + place).to(lanes.stored.element)[0] for place in places]
-                return [lanes.widen(lanes.stored.of(elements[first : first + sweep.lanes])) for first in offsets]
-            if sweep.loads is Loads.STREAMED:
-                for offset in range(0, sweep.columns * format.size, CACHE_LINE):
-                    (run + (offset + _AHEAD)).prefetch()
-            return [
-                lanes.load(run + offset * format.part_size, None if sweep.loads is Loads.PACKED else mask)
-                for offset, mask in zip(offsets, masks, strict=True)
-            ]
-
-        def add_step(sums: Sums, k: Value) -> None:
-            row, along = b_row(k), k * a_step
-            for a_row, totals in zip(tile.a_rows, sums, strict=True):
-                for part in range(format.parts):
-                    scale = lanes.broadcast(a_row + along + part * format.part_size)
-                    for total, values in zip(totals, row, strict=True):
-                        total[part].set(lanes.multiply_add(scale, values, total[part]))
-
-        sums = _sum_steps(sweep, tile.start, tile.stop, 1, add_step)
-        if format.kind == "c":  # re(a) * b + i * im(a) * b
-            signs = lanes.sums.of([-1, 1] * sweep.elements)
-            for real, imaginary in (totals for row in sums for totals in row):
-                real.set(fused(_swapped(imaginary), signs, real))
-        _store_rows(sweep, tile, work.alpha, [[totals[0] for totals in row] for row in sums], masks)
+    return read
 
 
-def _store_rows(sweep: Sweep, tile: _Tile, alpha: Value, sums: list[list[Variable]], masks: list[Value]) -> None:
-    lanes = Lanes(sweep.isa, sweep.output, sweep.lanes)
-    output, vector_bytes = Output(lanes, alpha, tile.beta), sweep.lanes * sweep.output.part_size
-    # A repeated row is stored twice, with the same values; so all of C is read before any is written.
-    runs = [tile.c.at(minimum(tile.rows - 1, row), 0) for row in range(sweep.rows)]
-    entries = [
-        (run + index * vector_bytes, total, mask)
-        for run, totals in zip(runs, sums, strict=True)
-        for index, (total, mask) in enumerate(zip(totals, masks, strict=True))
-    ]
-    for _, total, _ in entries:
-        total.set(output.scaled(total))
-    with when(output.reads):
-        for place, total, mask in entries:
-            total.set(output.added(total, place, mask))
-    with either(tile.columns == sweep.columns) as branches:
-        for branch, whole in zip(branches, (True, False), strict=True):
-            with branch:
-                for place, total, mask in entries:
-                    lanes.store(place, total, None if whole else mask)
+def _multiply_tile(sweep: Sweep, work: Work, tile: _Tile, masks: Masks) -> None:
+    lanes, format, b_row = sweep.inputs, sweep.format, _row_reader(sweep, work, tile, masks)
+
+    def add_step(sums: Sums, k: Value) -> None:
+        row, along = b_row(k), k * work.shape.a.column_step
+        _prefetch_a(sweep, work, tile, k)
+        for a_row, totals in zip(tile.a_rows, sums, strict=True):
+            for part in range(format.parts):
+                scale = lanes.broadcast(a_row + along + part * format.part_size)
+                for total, values in zip(totals, row, strict=True):
+                    total[part].set(lanes.multiply_add(scale, values, total[part]))
+
+    entries = []
+    for i, row in enumerate(_sum_steps(sweep, tile.start, tile.stop, 1, add_step)):
+        run = tile.c.at(minimum(tile.rows - 1, i), 0)
+        for (first, mask), totals in zip(masks.items(), row, strict=True):
+            total: Value = totals[0]
+            if format.kind == "c":  # re(a) * b + i * im(a) * b
+                total = fused(_swapped(totals[1]), lanes.sums.of([-1, 1] * sweep.elements), total)
+            entries.append((run + first * sweep.output.part_size, total, mask))
+    Output(Lanes(sweep.isa, sweep.output, sweep.lanes), work.alpha, tile.beta).write(entries)
 
 
 def _across_lanes(lanes: Lanes, values: Value, keep: int) -> Value:
@@ -214,16 +224,23 @@ def _across_lanes(lanes: Lanes, values: Value, keep: int) -> Value:
     return shuffle(values, range(keep))
 
 
+def _complex_terms(straight: Value, crossed: Value) -> Value:
+    """Complex products, from lanes that hold (re * re, im * im) and (re * im, im * re)."""
+    count = straight.type.count
+    firsts = [lane for pair in range(0, count, 2) for lane in (pair, count + pair)]
+    return shuffle(straight, firsts, crossed) + shuffle(-straight, [lane + 1 for lane in firsts], crossed)
+
+
 @routine
 def multiply_dots(sweep: Sweep, work: Work) -> None:
     """Rows of A and columns of B must be runs in memory. C may have any strides."""
     work, lanes, format = work.private(), sweep.inputs, sweep.format
-    single = Lanes(sweep.isa, sweep.output, format.parts)
     with _tiles(sweep, work) as tile:
         b_columns = [tile.b.at(0, minimum(tile.columns - 1, j)) for j in range(sweep.columns)]
 
         def add_step(sums: Sums, k: Number, mask: Value | None = None) -> None:
             columns = [lanes.load(column + k * format.size, mask, zeros=True) for column in b_columns]
+            _prefetch_a(sweep, work, tile, k)
             factors = [[values, _swapped(values)] if format.kind == "c" else [values] for values in columns]
             for a_row, row in zip(tile.a_rows, sums, strict=True):
                 values = lanes.load(a_row + k * format.size, mask, zeros=True)
@@ -238,20 +255,10 @@ def multiply_dots(sweep: Sweep, work: Work) -> None:
         with when(rest != 0):
             add_step(sums, tile.stop - rest, lanes.sums.first(rest * format.parts))
 
-        output, entries = Output(single, work.alpha, tile.beta), []
+        entries = []
         for i, row in enumerate(sums):
             for j, totals in enumerate(row):
-                total: Value = totals[0]
-                if format.kind == "c":  # the lanes hold (re * re, im * im) and (re * im, im * re)
-                    even, odd = (
-                        [lane - lane % 2 + lane % 2 * sweep.lanes + side for lane in range(sweep.lanes)]
-                        for side in (0, 1)
-                    )
-                    total = shuffle(totals[0], even, totals[1]) + shuffle(-totals[0], odd, totals[1])
+                total = _complex_terms(*totals) if format.kind == "c" else totals[0]
                 place = tile.c.at(minimum(tile.rows - 1, i), minimum(tile.columns - 1, j))
-                entries.append((place, Variable(output.scaled(_across_lanes(lanes, total, format.parts)))))
-        with when(output.reads):
-            for place, entry in entries:
-                entry.set(output.added(entry, place))
-        for place, entry in entries:
-            single.store(place, entry)
+                entries.append((place, _across_lanes(lanes, total, format.parts), None))
+        Output(Lanes(sweep.isa, sweep.output, format.parts), work.alpha, tile.beta).write(entries)

@@ -5,12 +5,13 @@ A complex number is two lanes.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from tilewright.jit import Pointer, Real, Value, Vectors, fused, maximum, minimum, select
+from tilewright.jit import Pointer, Real, Value, Variable, Vectors, fused, maximum, minimum, select, when
 from tilewright.machine.instruction_sets import InstructionSet
 
 
@@ -119,6 +120,15 @@ class Output:
         """Only for use when `reads` holds: with beta = 0, whatever C holds must not matter."""
         old = self.lanes.load(place, mask)
         return self.lanes.add(values, old if self.lanes.format.integer else self.beta * old)
+
+    def write(self, entries: Sequence[tuple[Pointer, Value, Value | None]]) -> None:
+        """Each entry is a place, its sums and a mask. All are read before any is written, so one may be repeated."""
+        results = [(place, Variable(self.scaled(sums)), mask) for place, sums, mask in entries]
+        with when(self.reads):
+            for place, values, mask in results:
+                values.set(self.added(values, place, mask))
+        for place, values, mask in results:
+            self.lanes.store(place, values, mask)
 
 
 _HALF_NAN, _HALF_INFINITY, _HALF_SIGN = 0x7E00, 0x7C00, 0x8000

@@ -60,7 +60,7 @@ def _describe_direct(record: Any, plan: Plan, method: Method, sweep: Sweep) -> N
     b, size, packs = plan.problem.b, sweep.format.size, sweep.loads is Loads.PACKED
     record.task, record.chunk = sweep_region.address(packs), method.chunk
     record.kernels.whole = (multiply_dots if sweep.dots else multiply_rows).address(sweep)
-    record.b.tile_step = sweep.columns * b.column
+    record.b.tile_step, record.b.ahead = sweep.columns * b.column, method.ahead
     if packs:
         width = 1 if sweep.dots else sweep.columns  # of a panel
         step = round_up(method.kc * width * size, CACHE_LINE)

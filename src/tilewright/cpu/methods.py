@@ -33,12 +33,24 @@ class Method(NamedTuple):
     kc: int  # the depth of a slice
     most_columns: int  # in a block of B
     form: tuning.Form | None = None  # of the paired kernel, if the guard may choose it
-    chunk: int = 0  # for a direct kernel
+    chunk: int = 0  # for a direct kernel, as in its `Work`
+    ahead: int = 0
 
 
 def _packing_cycles(order: Order, size: int, lines: int, depth: int) -> float:
-    each = {Order.COLUMNS: size / 40, Order.ROWS: max(size / 16, 0.2) if depth >= 16 else 1.2}.get(order, 1.2)
-    return 150 + lines * depth * each
+    if order is Order.COLUMNS:
+        return 100 + lines * depth * max(size / 40, 2 / lines)
+    if order is Order.ROWS:
+        return 100 + lines * round_up(depth, min(64 // size, 16)) * max(size / 16, 0.2)
+    return 100 + lines * (depth * 1.6 + 6)
+
+
+def _memory_cycles(problem: Problem, context: Context) -> tuple[float, float]:
+    """To read one A and one B, for each that is too large to have stayed in the cache."""
+    sizes = (rows * columns * problem.format.size for rows, columns in ((problem.m, problem.k), (problem.k, problem.n)))
+    stacks = (problem.count if x.stack else 1 for x in (problem.a, problem.b))
+    a, b = (size / 10 if size * count > 8 * context.l2_bytes else 0 for size, count in zip(sizes, stacks, strict=True))
+    return a, b
 
 
 def _content(format: Format, isa: InstructionSet) -> Content:
@@ -67,6 +79,8 @@ def packed(problem: Problem, context: Context) -> Method:
         cycles += _packing_cycles(steps.order(format.size), format.size, round_up(lines, width), problem.k) * (
             1 if format.size == size else 2
         )
+    a_memory, b_memory = _memory_cycles(problem, context)  # packing hides none of it
+    cycles += a_memory * (2 if problem.a.order(format.size) is Order.COLUMNS else 1) + b_memory
     return Method(cycles, tile, kc // parts, most_columns // parts, form)
 
 
@@ -74,12 +88,12 @@ def is_tiny(shape: Any, size: Any) -> Any:
     """Whether `general_sweep` serves without a plan. It takes a `Shape` in Python or in generated code."""
     small = (shape.count <= 8) & (shape.m <= 32) & (shape.k <= SHALLOW) & (shape.n <= 32)
     runs = (shape.n == 1) | ((shape.b.column_step == size) & (shape.c.column_step == size))
-    return small & runs & (shape.count * shape.m * shape.k <= 256)
+    return small & runs & ((shape.count * shape.m * shape.k <= 256) | ((shape.count == 1) & (shape.n * size > 96)))
 
 
 def general_sweep(format: Format, isa: InstructionSet) -> Sweep:
     lanes = isa.vector_bytes // format.sum_size
-    return Sweep(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE)
+    return Sweep(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE, 1)
 
 
 def direct(problem: Problem, context: Context) -> Iterator[Method]:
@@ -88,7 +102,7 @@ def direct(problem: Problem, context: Context) -> Iterator[Method]:
     specialise = special >= _SPECIAL_WORK
     if problem.b.column == size:
         yield _rows(problem, context, Loads.IN_PLACE, specialise)
-    elif problem.n * problem.format.parts <= 8 and specialise:
+    elif problem.n * problem.format.parts <= 8:
         yield _rows(problem, context, Loads.GATHERED, specialise)
     if problem.b.column != size or problem.m > 16:
         yield _rows(problem, context, Loads.PACKED, specialise)
@@ -131,22 +145,35 @@ def _ways(problem: Problem, sums: int, steps: int) -> int:
     return max(1, 8 // (sums * problem.format.parts)) if steps > SHALLOW else 1
 
 
+def _streams_a(problem: Problem, context: Context) -> bool:
+    """Whether A is large and has short rows that follow each other, in either order of memory."""
+    a, size = problem.a, problem.format.size
+    large = (problem.count if a.stack else 1) * problem.m * problem.k * size > 2 * context.l2_bytes
+    runs = (a.column == size and a.row == problem.k * size <= 4096) or (a.row == size and problem.k <= SHALLOW)
+    return large and problem.n <= 64 and runs
+
+
 def _rows(problem: Problem, context: Context, loads: Loads, specialise: bool) -> Method:
     format, isa, m, k, n = problem.format, context.isa, problem.m, problem.k, problem.n
     size, parts, room = format.size, format.parts, context.l2_bytes // 4
     lanes = isa.vector_bytes // format.sum_size
-    while specialise and lanes >= 2 * n * parts and lanes * format.sum_size > 16:
+    while lanes >= 2 * n * parts and lanes * format.sum_size > 16:
         lanes //= 2
     vectors = pieces(n * parts, lanes)
 
-    kc, most_columns, cycles = max(k, 1), n, 0.0
-    if k * n * size > room:
+    kc, most_columns, cycles, ahead = max(k, 1), n, 0.0, 1024
+    if k * n * size > (room if loads is Loads.PACKED or m > 2 else 3 * room):
         if loads is Loads.PACKED:
             most_columns = min(n, max(room // (k * size), 256))
             kc = even_size(k, max(room // (round_up(most_columns, lanes) * size), SHALLOW))
         else:
             loads = Loads.STREAMED if loads is Loads.IN_PLACE else loads
-            kc, most_columns = even_size(k, max(16384 // (n * size), SHALLOW)), room // (m * format.exact.size)
+            # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
+            side_by_side = SHALLOW if k <= SHALLOW and m > 1 else 8 if m <= 2 else 16 if m <= 8 else SHALLOW
+            kc, most_columns = even_size(k, max(16384 // (n * size), side_by_side)), room // (m * format.exact.size)
+            cycles += sum(_memory_cycles(problem, context)) * (kc + m * (k <= kc) > 24)
+    elif loads is Loads.IN_PLACE and problem.count * abs(problem.b.stack) > 2 * context.l2_bytes:
+        loads, ahead = Loads.STREAMED, problem.b.stack * pieces(2048, k * n * size or 1)  # a later product's
     if loads is Loads.PACKED:
         once = problem.count if problem.b.stack == 0 else 1
         cycles += (_packing_cycles(problem.b.transposed.order(size), size, vectors * lanes // parts, k) + 100) / once
@@ -163,7 +190,7 @@ def _rows(problem: Problem, context: Context, loads: Loads, specialise: bool) ->
         step = max(
             sums / 2 * (1.04 - 0.04 * (loads is Loads.PACKED)),
             (rows * parts + reads) / 2,
-            4 / _ways(problem, rows * across, k),
+            4 / _ways(problem, rows * across, kc),
         )
         tiles = pieces(m, rows) * pieces(vectors, across)
         return (
@@ -175,10 +202,25 @@ def _rows(problem: Problem, context: Context, loads: Loads, specialise: bool) ->
     widths = (1, 2, 3, 4, 8) if specialise else (1, 2, 4)
     most = min(max(vectors, 1), _accumulators(format, isa) // 2, isa.registers // 4)
     kernel_cycles, rows, across = min(tile_cycles(across) for across in widths if across <= most)
-    ways = _ways(problem, rows * across, k) if specialise else 1
+    ways = _ways(problem, rows * across, kc) if specialise else 1
     chunk = kc if format is FLOAT16 or format.integer else classical.CHUNK * ways
-    sweep = Sweep(isa, format, format, False, lanes, rows, across, ways, loads)
-    return Method(cycles + kernel_cycles, sweep, kc, most_columns, chunk=chunk)
+    sweep = Sweep(
+        isa,
+        format,
+        format,
+        False,
+        lanes,
+        rows,
+        across,
+        ways,
+        loads,
+        8 if loads is Loads.STREAMED and m <= 2 else 1,
+        _streams_a(problem, context),
+    )
+    a_memory, b_memory = _memory_cycles(problem, context)
+    hidden, bare = (a_memory, b_memory) if loads is Loads.PACKED else (a_memory + b_memory, 0)
+    cycles += bare + kernel_cycles + hidden - 0.7 * min(kernel_cycles, hidden)
+    return Method(cycles, sweep, kc, most_columns, chunk=chunk, ahead=ahead)
 
 
 def _dots(problem: Problem, context: Context, specialise: bool) -> Method:
@@ -189,10 +231,15 @@ def _dots(problem: Problem, context: Context, specialise: bool) -> Method:
     rows = even_size(m, min(most // across, 4)) if specialise else 4 if m > 1 else 1
     ways = 1 if k < 4 * elements else max(1, 4 // (rows * across))
     kc = even_size(k, context.l2_bytes // 4 // (n * format.size), elements)
-    step = max(rows * across * format.parts / 2, (rows + across) * 0.75, 4 / ways)
+    step = max(
+        rows * across * format.parts / 2, (rows + across) * (1 if kc * n * format.size < 32768 else 1.5), 4 / ways
+    )
     cycles = pieces(m, rows) * pieces(n, across) * (pieces(k, elements) * step + 25 + 4 * rows * across * format.parts)
     loads = Loads.IN_PLACE if problem.b.row == format.size else Loads.PACKED
     if loads is Loads.PACKED:
         cycles += _packing_cycles(Order.SCATTERED, format.size, n, k)
     chunk = kc if format is FLOAT16 or format.integer else 64 * elements * ways
-    return Method(cycles, Sweep(isa, format, format, True, lanes, rows, across, ways, loads), kc, n, chunk=chunk)
+    memory = sum(_memory_cycles(problem, context))
+    cycles += memory - 0.7 * min(cycles, memory)
+    sweep = Sweep(isa, format, format, True, lanes, rows, across, ways, loads, 1, _streams_a(problem, context))
+    return Method(cycles, sweep, kc, n, chunk=chunk)

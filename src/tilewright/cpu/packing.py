@@ -55,8 +55,10 @@ class _Packer:
     def target(self, first_line: Value) -> Pointer:
         return self.panel.elements(self.block.panels + first_line // self.panel.width * self.block.panel_step)
 
-    def put(self, vectors: Vectors, target: Pointer, values: Value) -> None:
-        vectors.store(target, fused(vectors.full(self.sign), values, vectors.load(target)) if self.adding else values)
+    def put(self, vectors: Vectors, target: Pointer, values: Value, mask: Value | None = None) -> None:
+        if self.adding:
+            values = fused(vectors.full(self.sign), values, vectors.load(target, mask))
+        vectors.store(target, values, mask)
 
     def line(self, number: Value) -> Pointer:
         return self.source.at(minimum(number, self.lines - 1), 0)
@@ -90,23 +92,29 @@ class _Packer:
             target = self.target(first) + offset
             runs = [panel.elements(self.line(first + offset + line)) for line in range(group)]
             ahead = self.source.row_step * group
-            with loop(whole, step=registers.lanes) as k:
+
+            def transpose(k: Value, steps: Value | None = None) -> None:
+                mask = None if steps is None else registers.first(steps)
                 for run in runs:
                     (run + k).plus_bytes(ahead).prefetch()
-                steps = target + k * panel.width
-                for index, values in enumerate(interleave([registers.load(run + k) for run in runs])):
-                    self.put(registers, steps + index * max(panel.width, registers.lanes), values)
-        with when(whole < self.depth):
-            self.copy_elements(whole)
+                for index, values in enumerate(interleave([registers.load(run + k, mask) for run in runs])):
+                    start = index * max(panel.width, registers.lanes)
+                    mask = None if steps is None else registers.first(steps * panel.width - start)
+                    self.put(registers, target + k * panel.width + start, values, mask)
 
-    def copy_elements(self, start: Value | int = 0) -> None:
+            with loop(whole, step=registers.lanes) as k:
+                transpose(k)
+            with when(whole < self.depth):
+                transpose(whole, self.depth - whole)
+
+    def copy_elements(self) -> None:
         """Any strides: one element at a time, following the shorter stride as the two methods above do."""
         panel, single, group = self.panel, replace(self.panel.vectors, lanes=1), math.gcd(self.panel.width, 4)
         step = self.source.column_step
         across = abs(self.source.row_step) < abs(step)
         length = select(across, _STEPS_AT_ONCE, self.depth + 1)
         ahead = select(across, step * _STEPS_AT_ONCE, self.source.row_step * group)
-        with loop(self.depth, start, step=length) as strip, loop(self.lines, step=panel.width) as first:
+        with loop(self.depth, step=length) as strip, loop(self.lines, step=panel.width) as first:
             target, stop = self.target(first), minimum(strip + length, self.depth)
             with loop(panel.width, step=group) as offset:
                 lines = [self.line(first + offset + line) for line in range(group)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilewright.cpu import methods, mirror, strassen, tuning
-from tilewright.cpu.direct import Sweep
+from tilewright.cpu.direct import Loads, Sweep
 from tilewright.cpu.formats import FLOAT32, FLOAT64
 from tilewright.cpu.methods import Context, Method
 from tilewright.cpu.problem import Problem, Steps, even_size, pieces, round_up
@@ -17,7 +17,7 @@ _TASK_CYCLES = 400_000  # that a batch of small products should take
 _BYTES_A_CYCLE = 16  # that a core draws from beyond its L2 cache
 _COMPILE_CYCLES = 50_000_000
 _STAGING_BYTES = 16 << 20
-_LONGEST_PIECE = 1 << 16  # steps whose sum even float32 keeps well
+_MOST_UPDATES = 64  # of an entry of C, each of which rounds; a deeper product is cut into pieces
 
 
 @dataclass(frozen=True)
@@ -113,11 +113,14 @@ def _cheapest(problem: Problem, context: Context) -> tuple[Method, bool]:
         choices += [(each.cycles, each, False) for each in methods.direct(problem, context)]
         for each in methods.direct(problem.transposed, context):
             assert isinstance(each.kernel, Sweep)
-            scatters = not each.kernel.dots and problem.m > 1 and problem.n > 1
-            choices.append((each.cycles + scatters * (600 + 3 * problem.m * problem.n), each, True))
+            cycles = each.cycles
+            if not each.kernel.dots and problem.m > 1 and problem.n > 1:  # staged, one product at a time
+                repacks = each.kernel.loads is Loads.PACKED and problem.a.stack == 0 and problem.count > 1
+                cycles += 1200 + 5 * problem.m * problem.n + repacks * problem.m * problem.k
+            choices.append((cycles, each, True))
     _, best, swapped = min(choices, key=lambda choice: choice[0])
     if best is method and by_columns and not turned and not method.form:  # classical bits are the same too
-        return methods.packed(problem.transposed, context), True
+        return methods.packed(problem.transposed, context)._replace(cycles=method.cycles), True
     return best, swapped != turned
 
 
@@ -138,10 +141,14 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
 def _depth_pieces(problem: Problem, method: Method) -> int:
     """A small C has too few regions to share out, so its depth is cut, the same way for any number of threads."""
     m, k, n = problem.m, problem.k, problem.n
+    # A streamed B is best read in whole rows, each by one thread.
+    streamed = isinstance(method.kernel, Sweep) and method.kernel.loads is Loads.STREAMED
+    shortest = max(64 * m, 128) if streamed else max(3 * max(m, n), 256)
     room = _STAGING_BYTES // 4 // (m * n * problem.format.exact.size)
-    count = min(_cycles(problem._replace(count=1), method) // _THREAD_CYCLES, k // max(8 * max(m, n), 256), 64)
-    count = 1 << (count.bit_length() - 1) if count > 1 and problem.count < 16 else 1
-    return max(1, min(max(count, k // _LONGEST_PIECE), room))
+    count = min(_cycles(problem._replace(count=1), method) // _THREAD_CYCLES, k // shortest, 64)
+    accurate = 0 if problem.format.integer else k // (_MOST_UPDATES * min(method.kc, method.chunk or k or 1))
+    count = max(1, min(max(count if problem.count < 16 else 1, accurate), room))
+    return 1 << (count.bit_length() - 1)  # which most teams divide
 
 
 def _staged(problem: Problem, method: Method, count: int, context: Context, threads: int) -> Plan:

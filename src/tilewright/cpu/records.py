@@ -55,6 +55,7 @@ class Packing(Record):
     header: Value  # the bytes before a panel's elements, where the guard keeps its findings
     # B as a direct kernel finds it:
     tile_step: Value
+    ahead: Value
     row_step: Value
     column_step: Value
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tilewright.cpu.direct import Work
 from tilewright.cpu.formats import Format, Lanes, Output
 from tilewright.cpu.problem import round_up
-from tilewright.jit import Pointer, Value, Variable, constant, loop, routine, shuffle, when
+from tilewright.jit import Pointer, Value, Variable, constant, loop, routine, shuffle
 from tilewright.machine.instruction_sets import InstructionSet
 
 
@@ -62,10 +62,7 @@ def _multiply_group(batch: Batch, work: Work, first: Value, count: int) -> None:
         for x, y in zip(left, right, strict=True):
             total.set(lanes.multiply_add(x, y, total))
         place, mask = c + start * size, None if len(real) == lanes.count else lanes.sums.first(constant(len(real)))
-        total.set(output.scaled(total))
-        with when(output.reads):
-            total.set(output.added(total, place, mask))
-        lanes.store(place, total, mask)
+        output.write([(place, total, mask)])
 
 
 @routine

@@ -36,10 +36,7 @@ def finish(lanes: Lanes, buffers: _Buffers, task: Value) -> None:
             total = Variable(staged.load(first.at(i, j), mask).convert(wide.type))
             with loop(count, 1) as piece:
                 total.set(lanes.add(total, staged.load(first.at(i, j) + piece * shape.c.step, mask).convert(wide.type)))
-            values = Variable(output.scaled(total.convert(lanes.sums.type)))
-            with when(output.reads):
-                values.set(output.added(values, c.at(i, j), mask))
-            lanes.store(c.at(i, j), values, mask)
+            output.write([(c.at(i, j), total.convert(lanes.sums.type), mask)])
 
 
 @routine

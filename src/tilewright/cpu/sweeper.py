@@ -12,6 +12,7 @@ def _sweep(job: Job, task: Value, panels: Pointer | None) -> None:
     program, shape, running = job.program, job.program.shape, job.outcome.running
     region = program.region(task)
     work = Work.local(shape=shape, tile_step=program.b.tile_step, chunk=program.chunk, alpha=job.alpha)
+    work.ahead = program.b.ahead
     if panels:
         work.shape.b.update(
             offset=panels.address, step=0, row_step=program.b.row_step, column_step=program.b.column_step

@@ -9,34 +9,46 @@ import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tilewright.jit.flow import either, give, when
+from tilewright.jit.flow import either, give, repeat, when
 from tilewright.jit.interpreter import OUT_OF_MEMORY, Outcome
 from tilewright.jit.records import Record
 from tilewright.jit.routines import routine
-from tilewright.jit.system import CACHE_LINE, c_address, c_call
-from tilewright.jit.values import INDEX, Pointer, Value
+from tilewright.jit.system import CACHE_LINE, c_call
+from tilewright.jit.values import INDEX, Pointer, Value, Variable
 
 _HUGE_PAGE = 2 << 20  # packed blocks in small pages collide in the L2 cache and overrun the TLB
 
 
 class _Buffer(Record):
+    """The head of a buffer. A thread's idle buffers form a stack, since one use may lie inside another."""
+
     capacity: Value
+    below: Value
+
+
+@routine
+def _free_all(top: Value) -> None:
+    rest = Variable(top)
+    with repeat(lambda: rest != 0):
+        buffer = _Buffer(Pointer.at(rest))
+        rest.set(buffer.below)
+        c_call("free", buffer)
 
 
 @functools.cache
 def _key() -> int:
     key = ctypes.c_uint()
-    if ctypes.pythonapi.pthread_key_create(ctypes.byref(key), ctypes.c_void_p(c_address("free"))):
+    if ctypes.pythonapi.pthread_key_create(ctypes.byref(key), ctypes.c_void_p(_free_all.address())):
         raise MemoryError("the process has no thread-local key left")
     return key.value
 
 
 @routine
 def _take(size: Value) -> Value:
-    """This thread's buffer, or a larger one, or 0. A signal handler that multiplies meanwhile gets another."""
+    """This thread's top buffer, or a larger one in its place, or 0."""
     kept = c_call("pthread_getspecific", _key(), returns=INDEX)
     with when(kept != 0):
-        c_call("pthread_setspecific", _key(), 0)
+        c_call("pthread_setspecific", _key(), _Buffer(Pointer.at(kept)).below)
         with when(_Buffer(Pointer.at(kept)).capacity >= size):
             give(kept)
         c_call("free", kept)
@@ -55,7 +67,7 @@ def scratch(size: Value, outcome: Outcome) -> Iterator[Pointer]:
     with either(buffer != 0) as (allocated, refused):
         with allocated:
             yield Pointer.at(buffer + CACHE_LINE)
-            c_call("free", c_call("pthread_getspecific", _key(), returns=INDEX))
+            _Buffer(Pointer.at(buffer)).below = c_call("pthread_getspecific", _key(), returns=INDEX)
             c_call("pthread_setspecific", _key(), buffer)
         with refused:
             outcome.fail(OUT_OF_MEMORY)

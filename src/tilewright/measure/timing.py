@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 _SAMPLE_SECONDS = 0.02  # a sample of a short call is the mean of many
@@ -44,16 +45,25 @@ def _mean_seconds(run: Callable[[], object]) -> float:
 
 
 def time_in_turns(
-    rivals: Mapping[str, Callable[[], object]], rounds: int, after_round: Callable[[], object] = lambda: None
+    rivals: Mapping[str, Callable[[], object]],
+    rounds: int,
+    after_round: Callable[[], object] = lambda: None,
+    inside: Mapping[str, Callable[[], AbstractContextManager[object]]] | None = None,
 ) -> dict[str, Timing]:
-    """One sample of each rival in each round, so that a drift in the machine's speed touches all alike."""
-    for run in rivals.values():
-        run()  # compiles, starts threads and touches memory
+    """One sample of each rival in each round, so that a drift in the machine's speed touches all alike.
+
+    `inside` may give a rival a `with` block to run in, whose own cost is not timed.
+    """
+    blocks = {name: (inside or {}).get(name, nullcontext) for name in rivals}
+    for name, run in rivals.items():
+        with blocks[name]():
+            run()  # compiles, starts threads and touches memory
     samples: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, run in rivals.items():
             wait_for_quiet()
-            seconds = _mean_seconds(run)
-            samples[name].append(seconds if seconds > _LONG_CALL_SECONDS else _mean_seconds(run))
+            with blocks[name]():
+                seconds = _mean_seconds(run)
+                samples[name].append(seconds if seconds > _LONG_CALL_SECONDS else _mean_seconds(run))
         after_round()
     return {name: Timing(tuple(seconds)) for name, seconds in samples.items()}

@@ -17,6 +17,7 @@ from enum import Enum, auto
 from tilewright.cpu.formats import Format, Lanes, Output
 from tilewright.cpu.records import Matrix, Shape
 from tilewright.jit import (
+    INDEX,
     Number,
     Pointer,
     Real,
@@ -32,6 +33,7 @@ from tilewright.jit import (
     select,
     shuffle,
     spans,
+    stack_array,
     when,
 )
 from tilewright.jit.system import CACHE_LINE
@@ -94,8 +96,8 @@ class _Tile:
 
     a_rows: list[Pointer]
     b: Matrix  # from the tile's first column on
-    c: Matrix
-    rows: Value
+    c_rows: Callable[[int], Pointer]
+    c_step: Value  # from one column to the next
     columns: Value
     start: Value
     stop: Value
@@ -106,15 +108,24 @@ class _Tile:
 def _tiles(sweep: Sweep, work: Work) -> Iterator[_Tile]:
     shape, sides = work.shape, [(work.shape.m, sweep.rows), (work.shape.n, sweep.columns)]
     order = -1 if sweep.loads is Loads.STREAMED else 1
+    # The offset of each row in A and in C, for a whole tile and for the last.
+    offsets, last = stack_array(INDEX, 4 * sweep.rows), (shape.m - 1) % sweep.rows
+    for row in range(sweep.rows):
+        for index, stack in enumerate((shape.a, shape.c)):
+            offsets[index * sweep.rows + row] = stack.row_step * row
+            offsets[(2 + index) * sweep.rows + row] = stack.row_step * minimum(last, row)
     with loop(shape.count) as number:
         a, b, c = (stack.matrix(Pointer.at(0), number) for stack in (shape.a, shape.b, shape.c))
         with spans(*sides[::order][0]) as outer, spans(*sides[::order][1]) as inner:
             (i, rows), (j, columns) = [outer, inner][::order]
-            a_rows = [a.at(i + minimum(rows - 1, row), 0) for row in range(sweep.rows)]
+            table, a_corner, c_corner = offsets + select(rows < sweep.rows, 2 * sweep.rows, 0), a.at(i, 0), c.at(i, j)
+            a_rows = [a_corner + table[row] for row in range(sweep.rows)]
             b = Matrix.local().copy_of(b).update(data=b.data + j // sweep.columns * work.tile_step)
             with loop(maximum(shape.k, 1), step=work.chunk) as start:  # k = 0 still writes zeros
                 stop, beta = minimum(start + work.chunk, shape.k), select(start == 0, work.beta, 1)
-                yield _Tile(a_rows, b, c.starting_at(i, j), rows, columns, start, stop, beta)
+                yield _Tile(
+                    a_rows, b, lambda row: c_corner + table[sweep.rows + row], c.column_step, columns, start, stop, beta
+                )
 
 
 Sums = list[list[list[Variable]]]  # by row, then across, then for a complex product two
@@ -205,7 +216,7 @@ def _multiply_tile(sweep: Sweep, work: Work, tile: _Tile, masks: Masks) -> None:
 
     entries = []
     for i, row in enumerate(_sum_steps(sweep, tile.start, tile.stop, 1, add_step)):
-        run = tile.c.at(minimum(tile.rows - 1, i), 0)
+        run = tile.c_rows(i)
         for (first, mask), totals in zip(masks.items(), row, strict=True):
             total: Value = totals[0]
             if format.kind == "c":  # re(a) * b + i * im(a) * b
@@ -259,6 +270,6 @@ def multiply_dots(sweep: Sweep, work: Work) -> None:
         for i, row in enumerate(sums):
             for j, totals in enumerate(row):
                 total = _complex_terms(*totals) if format.kind == "c" else totals[0]
-                place = tile.c.at(minimum(tile.rows - 1, i), minimum(tile.columns - 1, j))
+                place = tile.c_rows(i) + tile.c_step * minimum(tile.columns - 1, j)
                 entries.append((place, _across_lanes(lanes, total, format.parts), None))
         Output(Lanes(sweep.isa, sweep.output, format.parts), work.alpha, tile.beta).write(entries)

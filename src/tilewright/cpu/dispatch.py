@@ -7,9 +7,10 @@ from tilewright.cpu import methods
 from tilewright.cpu.direct import Work
 from tilewright.cpu.formats import FORMATS
 from tilewright.cpu.programs import CLASSICAL, Key, epoch, find_program
-from tilewright.cpu.records import Job
+from tilewright.cpu.records import Job, Shape
 from tilewright.jit import (
     INDEX,
+    Number,
     Pointer,
     Record,
     Value,
@@ -24,7 +25,7 @@ from tilewright.jit import (
     when,
 )
 from tilewright.jit.compiler import immortal
-from tilewright.jit.interpreter import GAVE_UP, OUT_OF_MEMORY, RUNNING, Outcome, gil_released, holding_gil
+from tilewright.jit.interpreter import GAVE_UP, OUT_OF_MEMORY, RUNNING, Outcome, gil_released, holding_gil, poll_signals
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.system import FLOAT_STATE_WORDS, c_call
 
@@ -55,6 +56,13 @@ def _scoped_settings() -> Value:
     return found[0]
 
 
+def _call_kernel(kernel: Pointer, shape: Shape, job: Job, tile_step: Value, chunk: Number) -> None:
+    work = Work.local(shape=shape, tile_step=tile_step, chunk=chunk, ahead=0, alpha=job.alpha, beta=job.beta)
+    for name in "abc":
+        getattr(work.shape, name).offset += getattr(job, name).address
+    call(kernel, work)
+
+
 def _multiply_tiny(key: Key, job: Job) -> None:
     tiny, usual = _Tiny.local(), _Tiny.over(_tiny, key.format)
     with either((key.settings == 0) & (usual.place("epoch").atomic_load() == key.epoch)) as (known, unknown):
@@ -66,11 +74,7 @@ def _multiply_tiny(key: Key, job: Job) -> None:
             with when(job.outcome.running() & (key.settings == 0)):
                 usual.update(kernel=tiny.kernel, tile_step=tiny.tile_step).place("epoch").atomic("xchg", key.epoch)
     with when(job.outcome.running()):
-        work = Work.local(shape=key.shape, tile_step=tiny.tile_step, chunk=methods.SHALLOW)
-        work.update(alpha=job.alpha, beta=job.beta)
-        for name in "abc":
-            getattr(work.shape, name).offset = getattr(job, name).address
-        call(Pointer.at(tiny.kernel), work)
+        _call_kernel(Pointer.at(tiny.kernel), key.shape, job, tiny.tile_step, methods.SHALLOW)
 
 
 def _multiply_in_parts(key: Key, job: Job) -> None:
@@ -83,8 +87,11 @@ def _multiply_in_parts(key: Key, job: Job) -> None:
             job.beta = select(program.accumulates != 0, 1, beta)
             with when(program.steps > 1):
                 c_call("fegetenv", float_state)
-            with gil_released(shape.count * shape.m * shape.n * shape.k > _BRIEF_WORK):
-                run_tasks(program.task, job.pointer, program.tasks, program.threads, outcome)
+            with either(program.brief != 0) as (brief, longer):
+                with brief:
+                    _call_kernel(program.kernels.whole, program.shape, job, program.b.tile_step, program.chunk)
+                with longer, gil_released(shape.count * shape.m * shape.n * shape.k > _BRIEF_WORK):
+                    run_tasks(program.task, job.pointer, program.tasks, program.threads, outcome)
         with either(outcome.status == GAVE_UP) as (not_finite, otherwise):
             with not_finite:
                 c_call("fesetenv", float_state)
@@ -118,6 +125,7 @@ def multiply(key: Key, job: Job, size: Value) -> None:
             _multiply_tiny(key, job)
         with otherwise:
             _multiply_in_parts(key, job)
+    poll_signals(outcome)  # a stack may be many brief calls
 
     with when(~outcome.running()):
         failure.thread = c_call("pthread_self", returns=INDEX)

@@ -23,6 +23,8 @@ from tilewright.cpu.update import update
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
+_BRIEF_CYCLES = 20_000  # too few to hand over the GIL for, or to look for Ctrl-C in
+
 
 def program(plan: Plan) -> Any:
     """A `Program.layout` for the plan."""
@@ -61,6 +63,8 @@ def _describe_direct(record: Any, plan: Plan, method: Method, sweep: Sweep) -> N
     record.task, record.chunk = sweep_region.address(packs), method.chunk
     record.kernels.whole = (multiply_dots if sweep.dots else multiply_rows).address(sweep)
     record.b.tile_step, record.b.ahead = sweep.columns * b.column, method.ahead
+    one_block = plan.tasks == 1 and method.kc >= plan.problem.k and plan.nc >= plan.problem.n and not plan.staging
+    record.brief = one_block and not packs and plan.problem.count * method.cycles < _BRIEF_CYCLES
     if packs:
         width = 1 if sweep.dots else sweep.columns  # of a panel
         step = round_up(method.kc * width * size, CACHE_LINE)

@@ -5,6 +5,7 @@ number of threads, or on the strides of C, since the method and its depths decid
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilewright.cpu import classical, paired, tuning
@@ -17,7 +18,6 @@ from tilewright.machine.instruction_sets import InstructionSet
 
 SHALLOW = 32  # up to this depth every method sums a real matrix product in the same order
 _LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 240, 128  # below these the guard costs more than pairing saves
-_SPECIAL_WORK = 200_000  # multiply-adds below which a few general kernels serve, since no other would repay its compile
 
 
 class Context(NamedTuple):
@@ -25,6 +25,7 @@ class Context(NamedTuple):
     core: tuning.Core
     l2_bytes: int
     arithmetic: str
+    hot: bool  # whether the product has run long enough to repay a kernel of its own
 
 
 class Method(NamedTuple):
@@ -96,22 +97,26 @@ def general_sweep(format: Format, isa: InstructionSet) -> Sweep:
     return Sweep(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE, 1)
 
 
+def generalised(sweep: Sweep) -> Sweep:
+    """One of a few kernels that serve all shapes, and that sums in the same order as `sweep`."""
+    if sweep.ways > 1 or sweep.loads is Loads.GATHERED:
+        return replace(sweep, rows=1 if sweep.ways > 1 else 4, unroll=1, prefetches_a=False, across=1)
+    general = general_sweep(sweep.format, sweep.isa)
+    across = 1 if sweep.dots or sweep.across == 1 else general.across
+    return replace(general, dots=sweep.dots, across=across, loads=sweep.loads)
+
+
 def direct(problem: Problem, context: Context) -> Iterator[Method]:
     """The direct methods that can do the product this way round."""
-    size, special = problem.format.size, problem.count * problem.m * problem.k * problem.n * problem.format.size
-    specialise = special >= _SPECIAL_WORK
+    size, m, k, n = problem.format.size, problem.m, problem.k, problem.n
     if problem.b.column == size:
-        yield _rows(problem, context, Loads.IN_PLACE, specialise)
-    elif problem.n * problem.format.parts <= 8:
-        yield _rows(problem, context, Loads.GATHERED, specialise)
-    if problem.b.column != size or problem.m > 16:
-        yield _rows(problem, context, Loads.PACKED, specialise)
-    if (
-        problem.a.column == size
-        and problem.n <= min(problem.m, 64)
-        and (problem.k > SHALLOW or (problem.n == 1 and problem.k > 16))
-    ):
-        yield _dots(problem, context, specialise)
+        yield _rows(problem, context, Loads.IN_PLACE)
+    elif n * problem.format.parts <= 8:
+        yield _rows(problem, context, Loads.GATHERED)
+    if problem.b.column != size or m > 16:
+        yield _rows(problem, context, Loads.PACKED)
+    if problem.a.column == size and n <= min(m, 64) and k > (SHALLOW if n > 1 else 16):
+        yield _dots(problem, context)
 
 
 def across_the_stack(problem: Problem, isa: InstructionSet) -> tuple[Problem, Method] | None:
@@ -153,93 +158,88 @@ def _streams_a(problem: Problem, context: Context) -> bool:
     return large and problem.n <= 64 and runs
 
 
-def _rows(problem: Problem, context: Context, loads: Loads, specialise: bool) -> Method:
-    format, isa, m, k, n = problem.format, context.isa, problem.m, problem.k, problem.n
-    size, parts, room = format.size, format.parts, context.l2_bytes // 4
-    lanes = isa.vector_bytes // format.sum_size
-    while lanes >= 2 * n * parts and lanes * format.sum_size > 16:
-        lanes //= 2
-    vectors = pieces(n * parts, lanes)
-
-    kc, most_columns, cycles, ahead = max(k, 1), n, 0.0, 1024
-    if k * n * size > (room if loads is Loads.PACKED or m > 2 else 3 * room):
-        if loads is Loads.PACKED:
-            most_columns = min(n, max(room // (k * size), 256))
-            kc = even_size(k, max(room // (round_up(most_columns, lanes) * size), SHALLOW))
-        else:
-            loads = Loads.STREAMED if loads is Loads.IN_PLACE else loads
-            # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
-            side_by_side = SHALLOW if k <= SHALLOW and m > 1 else 8 if m <= 2 else 16 if m <= 8 else SHALLOW
-            kc, most_columns = even_size(k, max(16384 // (n * size), side_by_side)), room // (m * format.exact.size)
-            cycles += sum(_memory_cycles(problem, context)) * (kc + m * (k <= kc) > 24)
-    elif loads is Loads.IN_PLACE and problem.count * abs(problem.b.stack) > 2 * context.l2_bytes:
-        loads, ahead = Loads.STREAMED, problem.b.stack * pieces(2048, k * n * size or 1)  # a later product's
+def _blocks_of_b(problem: Problem, context: Context, loads: Loads, lanes: int) -> tuple[Loads, int, int]:
+    """How `multiply_rows` is to read B, and the depth and the greatest width of a block."""
+    size, m, k, n, room = problem.format.size, problem.m, problem.k, problem.n, context.l2_bytes // 4
+    if k * n * size <= (room if loads is Loads.PACKED or m > 8 else 3 * room):
+        large_stack = problem.count * abs(problem.b.stack) > 2 * context.l2_bytes
+        return Loads.STREAMED if loads is Loads.IN_PLACE and large_stack else loads, max(k, 1), n
     if loads is Loads.PACKED:
-        once = problem.count if problem.b.stack == 0 else 1
-        cycles += (_packing_cycles(problem.b.transposed.order(size), size, vectors * lanes // parts, k) + 100) / once
-    if abs(problem.a.column) > abs(problem.a.row) > 0 and kc > SHALLOW and m * kc * size > 2 * room:
+        columns = min(n, max(room // (k * size), 256))
+        return loads, even_size(k, max(room // (round_up(columns, lanes) * size), SHALLOW)), columns
+    # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
+    side_by_side = SHALLOW if (k <= SHALLOW and m > 1) or m > 8 else 8 if m <= 2 else 16
+    kc, columns = even_size(k, max(16384 // (n * size), side_by_side)), room // (m * problem.format.exact.size)
+    return Loads.STREAMED if loads is Loads.IN_PLACE else loads, kc, columns
+
+
+def _best_tile(problem: Problem, isa: InstructionSet, loads: Loads, lanes: int, kc: int) -> tuple[float, int, int]:
+    """The cycles of `multiply_rows` with its best tile, and that tile's rows and vectors."""
+    format, m, k = problem.format, problem.m, problem.k
+    vectors, accumulators = pieces(problem.n * format.parts, lanes), _accumulators(format, isa)
+    straddles = lanes * format.part_size == 64  # two cache lines, in most loads that are in place
+    reads, slack = {Loads.PACKED: (1, 1), Loads.GATHERED: (lanes, 1)}.get(loads, (1 + straddles, 1.04))
+    widening = 1 if format.part_size >= 4 else 1.5
+
+    def tile(across: int) -> tuple[float, int, int]:
+        rows = even_size(m, min(8, accumulators // across))
+        sums = rows * across * format.parts
+        step = max(sums / 2 * slack, (rows * format.parts + across * reads) / 2, 4 / _ways(problem, rows * across, kc))
+        each = k * step * widening + pieces(k, kc) * (15 + 2 * sums)
+        return pieces(m, rows) * pieces(vectors, across) * each, rows, across
+
+    return min(
+        tile(across) for across in (1, 2, 3, 4, 8) if across <= min(vectors, accumulators // 2, isa.registers // 4)
+    )
+
+
+def _overlapped(arithmetic: float, memory: float) -> float:
+    return arithmetic + memory - 0.7 * min(arithmetic, memory)
+
+
+def _chunk(format: Format, kc: int, steps: int) -> int:
+    """Integers need no chunks to stay accurate, and a float16 C could not hold the sums between them."""
+    return kc if format is FLOAT16 or format.integer else steps
+
+
+def _rows(problem: Problem, context: Context, loads: Loads) -> Method:
+    format, isa, m, k, n = problem.format, context.isa, problem.m, problem.k, problem.n
+    size, lanes = format.size, isa.vector_bytes // format.sum_size
+    while lanes >= 2 * n * format.parts and lanes * format.sum_size > 16:
+        lanes //= 2
+    loads, kc, most_columns = _blocks_of_b(problem, context, loads, lanes)
+    cycles, rows, across = _best_tile(problem, isa, loads, lanes, kc)
+
+    a_memory, b_memory = _memory_cycles(problem, context)
+    whole_b = kc >= k and most_columns >= n
+    if loads is Loads.PACKED:
+        packing = _packing_cycles(problem.b.transposed.order(size), size, round_up(n, lanes // format.parts), k) + 100
+        cycles = _overlapped(cycles, a_memory) + b_memory + packing / (problem.count if problem.b.stack == 0 else 1)
+    else:
+        crowded = not whole_b and kc + m * (k <= kc) > 24  # more runs of memory at once than the hardware follows
+        cycles = _overlapped(cycles, a_memory + b_memory) + crowded * (a_memory + b_memory)
+    if abs(problem.a.column) > abs(problem.a.row) > 0 and kc > SHALLOW and m * kc * size > context.l2_bytes // 2:
         cycles += m * k  # each row of such an A is spread over more pages and lines than stay near
 
-    def tile_cycles(across: int) -> tuple[float, int, int]:
-        rows = min(8, _accumulators(format, isa) // across)
-        rows = even_size(m, rows) if specialise else rows if m > 4 else min(rows, 4)
-        sums, reads = (
-            rows * across * parts,
-            across * (lanes if loads is Loads.GATHERED else 1 + (loads is not Loads.PACKED)),
-        )
-        step = max(
-            sums / 2 * (1.04 - 0.04 * (loads is Loads.PACKED)),
-            (rows * parts + reads) / 2,
-            4 / _ways(problem, rows * across, kc),
-        )
-        tiles = pieces(m, rows) * pieces(vectors, across)
-        return (
-            tiles * (k * step * (1 if format.part_size >= 4 else 1.5) + pieces(k, kc) * (15 + 2 * sums)),
-            rows,
-            across,
-        )
-
-    widths = (1, 2, 3, 4, 8) if specialise else (1, 2, 4)
-    most = min(max(vectors, 1), _accumulators(format, isa) // 2, isa.registers // 4)
-    kernel_cycles, rows, across = min(tile_cycles(across) for across in widths if across <= most)
-    ways = _ways(problem, rows * across, kc) if specialise else 1
-    chunk = kc if format is FLOAT16 or format.integer else classical.CHUNK * ways
-    sweep = Sweep(
-        isa,
-        format,
-        format,
-        False,
-        lanes,
-        rows,
-        across,
-        ways,
-        loads,
-        8 if loads is Loads.STREAMED and m <= 2 else 1,
-        _streams_a(problem, context),
-    )
-    a_memory, b_memory = _memory_cycles(problem, context)
-    hidden, bare = (a_memory, b_memory) if loads is Loads.PACKED else (a_memory + b_memory, 0)
-    cycles += bare + kernel_cycles + hidden - 0.7 * min(kernel_cycles, hidden)
-    return Method(cycles, sweep, kc, most_columns, chunk=chunk, ahead=ahead)
+    ways, unroll = _ways(problem, rows * across, kc), 8 if loads is Loads.STREAMED and m <= 2 else 1
+    sweep = Sweep(isa, format, format, False, lanes, rows, across, ways, loads, unroll, _streams_a(problem, context))
+    ahead = problem.b.stack * pieces(2048, k * n * size or 1) if whole_b else 1024  # a later product, or along the rows
+    return Method(cycles, sweep, kc, most_columns, chunk=_chunk(format, kc, classical.CHUNK * ways), ahead=ahead)
 
 
-def _dots(problem: Problem, context: Context, specialise: bool) -> Method:
+def _dots(problem: Problem, context: Context) -> Method:
     format, isa, m, k, n = problem.format, context.isa, problem.m, problem.k, problem.n
     lanes = isa.vector_bytes // format.sum_size
     elements, most = lanes // format.parts, _accumulators(format, isa) * 2 // 3
-    across = even_size(n, 4 if most >= 16 else 2) if specialise else 1
-    rows = even_size(m, min(most // across, 4)) if specialise else 4 if m > 1 else 1
-    ways = 1 if k < 4 * elements else max(1, 4 // (rows * across))
+    across = even_size(n, 4 if most >= 16 else 2)
+    rows = even_size(m, min(most // across, 4))
+    ways, sums = 1 if k < 4 * elements else max(1, 4 // (rows * across)), rows * across * format.parts
     kc = even_size(k, context.l2_bytes // 4 // (n * format.size), elements)
-    step = max(
-        rows * across * format.parts / 2, (rows + across) * (1 if kc * n * format.size < 32768 else 1.5), 4 / ways
-    )
-    cycles = pieces(m, rows) * pieces(n, across) * (pieces(k, elements) * step + 25 + 4 * rows * across * format.parts)
+    step = max(sums / 2, (rows + across) * (1 if kc * n * format.size < 32768 else 1.5), 4 / ways)  # B in L1, or not
+    cycles = pieces(m, rows) * pieces(n, across) * (pieces(k, elements) * step + 25 + 4 * sums)
     loads = Loads.IN_PLACE if problem.b.row == format.size else Loads.PACKED
     if loads is Loads.PACKED:
         cycles += _packing_cycles(Order.SCATTERED, format.size, n, k)
-    chunk = kc if format is FLOAT16 or format.integer else 64 * elements * ways
-    memory = sum(_memory_cycles(problem, context))
-    cycles += memory - 0.7 * min(cycles, memory)
     sweep = Sweep(isa, format, format, True, lanes, rows, across, ways, loads, 1, _streams_a(problem, context))
-    return Method(cycles, sweep, kc, n, chunk=chunk)
+    cycles = _overlapped(cycles, sum(_memory_cycles(problem, context)))
+    return Method(cycles, sweep, kc, n, chunk=_chunk(format, kc, 64 * elements * ways))

@@ -12,10 +12,14 @@ from tilewright.cpu.tiles import Order, Tile
 from tilewright.machine.processor import Processor
 from tilewright.settings import Settings
 
-_THREAD_CYCLES = 16_000  # of work that repays one more thread
+_THREAD_CYCLES = 20_000  # of work that repays one more thread
 _TASK_CYCLES = 400_000  # that a batch of small products should take
-_BYTES_A_CYCLE = 16  # that a core draws from beyond its L2 cache
-_COMPILE_CYCLES = 50_000_000
+_CACHED_BYTES, _CACHED_RATE, _MEMORY_RATE = (
+    1 << 19,
+    40,
+    16,
+)  # the bytes that a core moves in a cycle, up to that size and beyond
+_COMPILE_CYCLES, _CALL_CYCLES = 50_000_000, 3000
 _STAGING_BYTES = 16 << 20
 _MOST_UPDATES = 64  # of an entry of C, each of which rounds; a deeper product is cut into pieces
 
@@ -42,7 +46,7 @@ class Plan:
     accumulates: bool = False  # whether this adds to what an earlier plan wrote
     levels: int = 0  # of Strassen
     staging: Staging | None = None
-    patience: int = 0  # the calls after which a kernel for this very shape would have repaid its compile
+    patience: int = 0  # the calls after which a kernel fitted to this shape would have repaid its compile
 
     @property
     def tasks(self) -> int:
@@ -56,17 +60,15 @@ def choose(problem: Problem, settings: Settings, processor: Processor, hot: bool
     A `hot` product has outlasted its plan's patience.
     """
     context = Context(
-        processor.instruction_set(settings.isa), tuning.core(processor), processor.l2_bytes, settings.arithmetic
+        processor.instruction_set(settings.isa), tuning.core(processor), processor.l2_bytes, settings.arithmetic, hot
     )
     problem, threads = problem.simplified(), settings.threads or 1
     levels = strassen_levels(problem, context.core) if settings.arithmetic == "fast" else 0
     if not levels:
         whole = _plan(problem, context, threads)
         if special := methods.across_the_stack(problem, context.isa):
-            patience = _COMPILE_CYCLES // (20 * special[0].count)
-            return [
-                replace(whole, patience=patience) if patience and not hot else _share_out(*special, context, threads)
-            ]
+            patience = _patience(20 * special[0].count, context)
+            return [replace(whole, patience=patience) if patience else _share_out(*special, context, threads)]
         packed = whole.method is not None and isinstance(whole.method.kernel, Tile)  # direct kernels are symmetric
         return [whole, _mirror(whole, threads)] if problem.symmetric and packed else [whole]
 
@@ -116,7 +118,7 @@ def _cheapest(problem: Problem, context: Context) -> tuple[Method, bool]:
             cycles = each.cycles
             if not each.kernel.dots and problem.m > 1 and problem.n > 1:  # staged, one product at a time
                 repacks = each.kernel.loads is Loads.PACKED and problem.a.stack == 0 and problem.count > 1
-                cycles += 1200 + 5 * problem.m * problem.n + repacks * problem.m * problem.k
+                cycles += 1200 + 8 * problem.m * problem.n + repacks * problem.m * problem.k
             choices.append((cycles, each, True))
     _, best, swapped = min(choices, key=lambda choice: choice[0])
     if best is method and by_columns and not turned and not method.form:  # classical bits are the same too
@@ -127,15 +129,22 @@ def _cheapest(problem: Problem, context: Context) -> tuple[Method, bool]:
 def _plan(problem: Problem, context: Context, threads: int) -> Plan:
     method, swapped = _cheapest(problem, context)
     problem = problem.transposed if swapped else problem
-    format, kernel, order = problem.format, method.kernel, problem.c.order(problem.format.size)
+    format, kernel, order, patience = problem.format, method.kernel, problem.c.order(problem.format.size), 0
     if isinstance(kernel, Sweep):
         problem, writable = problem._replace(symmetric=False), kernel.dots or order is Order.ROWS
+        if patience := _patience(_cycles(problem, method), context):
+            method = method._replace(kernel=methods.generalised(kernel))
     else:
         writable = order is Order.ROWS or (order is Order.COLUMNS and format.size == format.sum_size)
     count = _depth_pieces(problem, method)
     if writable and count == 1 and (format.exact is format or problem.k <= method.kc):
-        return replace(_share_out(problem, method, context, threads), swapped=swapped)
-    return replace(_staged(problem, method, count, context, threads), swapped=swapped)
+        return replace(_share_out(problem, method, context, threads), swapped=swapped, patience=patience)
+    return replace(_staged(problem, method, count, context, threads), swapped=swapped, patience=patience)
+
+
+def _patience(cycles: int, context: Context) -> int:
+    """The calls that take as long as a compile. Waiting for so many costs at most twice the best choice."""
+    return 0 if context.hot else _COMPILE_CYCLES // (cycles + _CALL_CYCLES)
 
 
 def _depth_pieces(problem: Problem, method: Method) -> int:
@@ -188,7 +197,8 @@ def _mirror(plan: Plan, threads: int) -> Plan:
 
 def _cycles(problem: Problem, method: Method) -> int:
     entries = problem.m * problem.k + problem.k * problem.n + problem.m * problem.n
-    return int(problem.count * max(method.cycles, entries * problem.format.size / _BYTES_A_CYCLE, 1))
+    size = problem.count * entries * problem.format.size
+    return int(max(problem.count * method.cycles, size / (_CACHED_RATE if size < _CACHED_BYTES else _MEMORY_RATE), 1))
 
 
 def _threads(cycles: int, most: int) -> int:

@@ -96,6 +96,7 @@ class Program(Record):
     accumulates: Value
     then: Value  # the part of the product to run next, or 0
     patience: Value
+    brief: Value  # whether one short call of a direct kernel does it all
     task: Pointer
     tasks: Value
     threads: Value

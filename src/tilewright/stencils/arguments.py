@@ -1,0 +1,103 @@
+"""The arguments of one call: sort them into arrays and scalars, check them, and keep outputs off inputs."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.stencils import backends
+from tilewright.stencils.terms import line_of
+from tilewright.stencils.tracing import Kind, Traced
+
+_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
+_OVERLAP_WORK = 10_000  # NumPy's exact test can take exponential time
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, numbers.Real | np.bool_) or (type(value) is np.ndarray and value.ndim == 0)
+
+
+class Arguments:
+    """One value for each of the function's parameters. Arrays are held by the parameter's number."""
+
+    def __init__(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        self.names, self.values = names, values
+        given = {number: value for number, value in enumerate(values) if not _is_scalar(value)}
+        for number, value in given.items():
+            if isinstance(value, np.ma.MaskedArray):
+                raise TypeError(f"{names[number]} is a masked array: pass its data and its mask as two arguments")
+            if not hasattr(value, "__dlpack__"):
+                kind = type(value).__name__
+                raise TypeError(f"{names[number]} must be an array or a real number, not {kind}: try np.asarray")
+        if not given:
+            raise TypeError("a stencil needs at least one array among its arguments")
+        self.backend = backends.choose(given.values())
+        self.arrays = {number: self.backend.view(value, False) for number, value in given.items()}
+        self.footprints = {number: self.backend.footprint(array) for number, array in self.arrays.items()}
+        self._first = next(iter(given))
+        self.shape = self.footprints[self._first].shape
+        if not 1 <= len(self.shape) <= 3:
+            raise ValueError(f"{names[self._first]} has {len(self.shape)} dimensions, and stencils take 1 to 3")
+        self.kinds = tuple(map(self._kind, range(len(values))))
+
+    def _kind(self, number: int) -> Kind:
+        dtype = (self.footprints[number] if number in self.arrays else np.asarray(self.values[number])).dtype
+        if number not in self.arrays and (dtype.kind in "biuf" or isinstance(self.values[number], numbers.Real)):
+            return bool if dtype.kind == "b" else float
+        if dtype not in _DTYPES:
+            expected = "float32, float64, integers and booleans in native byte order"
+            raise TypeError(f"{self.names[number]} is {dtype}, and stencils read {expected}: use astype")
+        return dtype
+
+    def check_shapes(self, traced: Traced) -> None:
+        for number, footprint in self.footprints.items():
+            if footprint.shape != self.shape:
+                line = traced.lines.get(number) or traced.lines.get(self._first)
+                raise ValueError(
+                    f"{self.names[number]} has shape {footprint.shape}, but {self.names[self._first]} has {self.shape}: "
+                    "give all arrays one shape, by slicing or with np.broadcast_to"
+                    + (f"\n  at {line_of(*line)}" if line else "")
+                )
+
+    def scalars(self, traced: Traced) -> list[float]:
+        return [float(self.values[number]) for number in traced.scalars]
+
+    def outputs(self, traced: Traced) -> list[Any]:
+        """The arrays to write. Each element of each must have memory of its own."""
+        for place, number in enumerate(traced.outputs):
+            footprint, name = self.footprints[number], self.names[number]
+            if _overlaps_itself(footprint):
+                raise ValueError(f"{name} is written, but its elements share memory: pass a copy")
+            if not footprint.flags.writeable:
+                raise ValueError(f"{name} is written, but it is read-only: pass a copy")
+            for other in traced.outputs[:place]:
+                if _overlap(footprint, self.footprints[other]):
+                    raise ValueError(f"{self.names[other]} and {name} are both written, and overlap: copy one of them")
+        return [self.backend.view(self.values[number], True) for number in traced.outputs]
+
+    def inputs(self, traced: Traced) -> list[Any]:
+        """The arrays to read, with a copy in place of any that the sweep would change before it is read."""
+        inputs = []
+        for place, number in enumerate(traced.inputs):
+            source, shifted = self.footprints[number], place in traced.form.shifted
+            targets = (self.footprints[output] for output in traced.outputs)
+            spoilt = any(_overlap(source, target) and (shifted or not _same(source, target)) for target in targets)
+            inputs.append(self.backend.copy(self.arrays[number]) if spoilt else self.arrays[number])
+        return inputs
+
+
+def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.may_share_memory(a, b, max_work=_OVERLAP_WORK)  # type: ignore[arg-type, unused-ignore]
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    return a is b or (a.ctypes.data, a.strides, a.dtype) == (b.ctypes.data, b.strides, b.dtype)
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    """Two elements that coincide first differ along some axis, and would still do so if moved to its start."""
+    if array.flags.forc:
+        return False
+    faces = (array[(0,) * axis] for axis in range(array.ndim))
+    return any(_overlap(face[:1], face[1:]) for face in faces)

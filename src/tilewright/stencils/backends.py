@@ -1,0 +1,51 @@
+"""What a back end provides, and which one a call runs on. `tilewright.expression` says what must be computed.
+
+The front end has checked everything before `sweep` or `evolve`: the arrays have one shape and the form's dtypes,
+outputs can be written, and nothing overlaps except as the form allows. The shape or the region may be empty.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tilewright import dlpack, settings
+from tilewright.expression import Form
+
+
+class Evolution(Protocol):
+    """Grids on their way through many steps, in memory of their own."""
+
+    def advance(self, first_step: int, steps: int) -> tuple[float, ...]:
+        """Take one step or more, and return the reductions of the last. Ctrl-C must be able to stop it."""
+
+    def grids(self) -> Sequence[Any]:
+        """The present grids, newest first, sharing no memory with the caller's. Nothing is called after this."""
+
+
+class Backend(Protocol):
+    """A module or an object. Its "arrays" are whatever its `view` returns."""
+
+    def view(self, x: Any, writing: bool) -> Any:
+        """The user's array as one of the back end's, in the same memory."""
+
+    def footprint(self, array: Any) -> np.ndarray:
+        """A NumPy array of the same address, shape, strides, dtype and writability. Its elements are never touched."""
+
+    def copy(self, array: Any) -> Any: ...
+
+    def sweep(
+        self, form: Form, inputs: Sequence[Any], outputs: Sequence[Any], scalars: Sequence[float], step: int
+    ) -> tuple[float, ...]:
+        """Update the outputs, and return the reductions."""
+
+    def evolve(self, form: Form, grids: Sequence[Any], fixed: Sequence[Any], scalars: Sequence[float]) -> Evolution:
+        """Start from `grids`, which must not be changed. The form's inputs are `grids` and then `fixed`."""
+
+
+def choose(arrays: Iterable[Any]) -> Backend:
+    """The back end for the user's arrays under the current settings."""
+    device = settings.current().device
+    if device != "cpu" or any(type(x) is not np.ndarray and dlpack.gpu_index(x) is not None for x in arrays):
+        raise ValueError('stencils run on the CPU only: pass arrays on the host, with device="cpu"')
+    raise NotImplementedError("no back end")

@@ -1,0 +1,96 @@
+"""Many steps, on any back end: when to look at the residual, when to stop, and what to tell the user."""
+
+import math
+import operator
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.stencils.backends import Evolution
+
+Report = Callable[[int, Any], object]  # hears the steps taken so far, and the residual
+_REPORT_SECONDS = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Iterated:
+    """What `iterate` reached."""
+
+    grids: tuple[Any, ...]  # newest first, as `iterate` takes them
+    steps: int  # how many were taken
+    residual: Any  # what the function returned in the last of them, or None
+    converged: bool  # whether that was within `tol`
+
+    @property
+    def grid(self) -> Any:
+        return self.grids[0]
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the residual is infinite or NaN; without one, whether any element of the newest grid is."""
+        if self.residual in (None, ()):
+            return not math.isfinite(abs(self.grid).max()) if math.prod(self.grid.shape) else False
+        return not math.isfinite(self.residual[0] if isinstance(self.residual, tuple) else self.residual)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}") from None
+    if not least <= number < 2**53:
+        raise ValueError(f"{name} must be from {least} to 2**53, not {number}")
+    return number
+
+
+@dataclass(frozen=True)
+class Schedule:
+    first_step: int
+    steps: int
+    tol: float | None
+    check_every: int
+
+    def run(self, evolution: Evolution, report: Report | None) -> tuple[int, tuple[float, ...], bool]:
+        """The steps taken, the last reductions, and whether they converged. Reports do not change the outcome."""
+        done, reductions = 0, tuple[float, ...]()
+        check_every = self.steps if self.tol is None else self.check_every
+        stride = 1 if report else self.steps
+        while done < self.steps:
+            count, began = min(stride, check_every - done % check_every, self.steps - done), time.perf_counter()
+            reductions = evolution.advance(self.first_step + done, count)
+            done += count
+            if report:
+                stride *= 2 if count == stride and time.perf_counter() - began < _REPORT_SECONDS else 1
+                report(done, reductions)
+            if reductions and (done % check_every == 0 or done == self.steps):
+                if not math.isfinite(reductions[0]):
+                    message = f"the iteration diverged: its residual is {reductions[0]} after {done} steps"
+                    warnings.warn(message, RuntimeWarning, stacklevel=3)
+                    break
+                if self.tol is not None and abs(reductions[0]) <= self.tol:
+                    return done, reductions, True
+        return done, reductions, False
+
+
+@contextmanager
+def reporting(progress: bool | Report, name: str, steps: int, result: Callable[[Any], Any]) -> Iterator[Report | None]:
+    """What to call after some steps: the user's own function, a bar on standard error, or nothing."""
+    if callable(progress):
+        yield lambda done, reductions: progress(done, result(reductions))
+    elif progress:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True)) as display:
+            bar = display.add_task(name, total=steps)
+
+            def draw(done: int, reductions: tuple[float, ...]) -> None:
+                residual = f", residual {reductions[0]:.3g}" if reductions else ""
+                display.update(bar, completed=done, description=f"{name}: step {done}{residual}")
+
+            yield draw
+    else:
+        yield None

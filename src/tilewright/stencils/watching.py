@@ -1,0 +1,97 @@
+"""Tell whether a function would trace as it did before, far more quickly than by tracing it.
+
+A watch lists every global, closure cell and module attribute that the function and its helpers can name. If all of
+them hold things that cannot change, the trace stands while each still holds the same object. A function that can
+reach anything else, such as a list, an array or an object, is traced at every call.
+"""
+
+import dis
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_IMMUTABLE = (bool, int, float, str, range, type(None), np.ufunc)
+_PURE_BUILTINS = frozenset(
+    "abs all any bool dict divmod enumerate float int len list map max min pow range reversed round sorted sum tuple "
+    "zip".split()
+)
+_PURE_MODULES = ("math", "_operator", "itertools", "tilewright.stencils.language")
+_PURE_FUNCTIONS = (np.where, np.clip, np.float32, np.float64)
+_UNFOLLOWED = ("IMPORT_NAME", "STORE_GLOBAL", "LOAD_NAME")
+
+
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_objects(constant)
+
+
+@functools.lru_cache(256)
+def _names(code: CodeType) -> tuple[set[str], set[str]] | None:
+    """The globals and the attributes that the code reads, or None if it has other ways to the world outside."""
+    steps = [step for inner in _code_objects(code) for step in dis.get_instructions(inner)]
+    if any(step.opname in _UNFOLLOWED for step in steps):
+        return None
+    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    return {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}, attributes
+
+
+class Watch:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._readers: list[Callable[[], Any]] = []
+        self._values: list[Any] = []
+        self._holders: list[ModuleType | FunctionType] = []
+        self._attributes: set[str] = set()
+        try:
+            self.complete = self._is_fixed(function) and self._attributes_are_fixed()
+        except ValueError:  # an empty cell
+            self.complete = False
+
+    def unchanged(self) -> bool:
+        return self.complete and all(map(operator.is_, map(operator.call, self._readers), self._values))
+
+    def _watch(self, reader: Callable[..., Any], *arguments: Any) -> Any:
+        self._readers.append(functools.partial(reader, *arguments))
+        self._values.append(reader(*arguments))
+        return self._values[-1]
+
+    def _is_fixed(self, value: Any) -> bool:
+        if type(value) in _IMMUTABLE or isinstance(value, np.number | np.bool_):
+            return True
+        if type(value) is tuple:
+            return all(map(self._is_fixed, value))
+        if any(value is known for known in (*_PURE_FUNCTIONS, *self._holders)):
+            return True
+        if isinstance(value, BuiltinFunctionType | FunctionType | type) and value.__module__ in _PURE_MODULES:
+            return True
+        if type(value) is ModuleType or type(value) is FunctionType:
+            self._holders.append(value)
+            return isinstance(value, ModuleType) or self._reads_fixed_values(value)
+        return False
+
+    def _reads_fixed_values(self, function: FunctionType) -> bool:
+        names = _names(self._watch(getattr, function, "__code__"))
+        if names is None or function.__kwdefaults__:
+            return False
+        self._attributes |= names[1]
+        values = [self._watch(function.__globals__.get, name) for name in names[0]]
+        values += [self._watch(getattr, cell, "cell_contents") for cell in function.__closure__ or ()]
+        values += [self._watch(getattr, function, "__defaults__")] if function.__defaults__ else []
+        return names[0] - function.__globals__.keys() <= _PURE_BUILTINS and all(map(self._is_fixed, values))
+
+    def _attributes_are_fixed(self) -> bool:
+        """Any attribute that is named anywhere may be taken from any module or function, which may lead to more."""
+        if any(name.startswith("__") for name in self._attributes):
+            return False
+        seen: set[tuple[Any, str]] = set()
+        while pairs := {(holder, name) for holder in self._holders for name in self._attributes} - seen:
+            seen |= pairs
+            present = [(vars(holder), name) for holder, name in pairs if name in vars(holder)]
+            if not all(self._is_fixed(self._watch(space.get, name)) for space, name in present):
+                return False
+        return True

@@ -59,18 +59,18 @@ class _Loops:
                 for matrix, name in ((a, "column_step"), (b, "row_step"), (b, "column_step"), (c, "column_step")):
                     matrix.update(**{name: getattr(matrix, name).halved()})
             with loop(program.steps) as index:
-                self.multiply(Step.element(program.schedule, index), a, b, c)
+                self.multiply(Step.element(program.schedule, index), a, b, c, program.depth(number))
         paths.count(self.tiles, self.paired, in_strassen=program.steps > 1)
 
     def diagonal(self, row: Value) -> Value:
         """The first column of tiles that a row needs."""
         return select(self.program.symmetric != 0, row * self.format.parts // self.tile.nr * self.tile.nr, 0)
 
-    def multiply(self, step: Step, a: Matrix, b: Matrix, c: Matrix) -> None:
+    def multiply(self, step: Step, a: Matrix, b: Matrix, c: Matrix, k: Value) -> None:
         program, region, tile, running = self.program, self.region, self.tile, self.job.outcome.running
         k, kc, nc, left, right = (
             count * self.format.parts
-            for count in (program.shape.k, program.kc, program.nc, region.left, region.left + region.columns)
+            for count in (k, program.kc, program.nc, region.left, region.left + region.columns)
         )
         left, bottom = maximum(left, self.diagonal(region.top)), region.top + region.rows
         packed_b = self.workspace + program.b_offset + program.b.header

@@ -152,7 +152,7 @@ def _depth_pieces(problem: Problem, method: Method) -> int:
     m, k, n = problem.m, problem.k, problem.n
     # A streamed B is best read in whole rows, each by one thread.
     streamed = isinstance(method.kernel, Sweep) and method.kernel.loads is Loads.STREAMED
-    shortest = max(64 * m, 128) if streamed else max(3 * max(m, n), 256)
+    shortest = max(64 * m, 128) if streamed else max(3 * max(m, n), 1024 if method.form else 256)
     room = _STAGING_BYTES // 4 // (m * n * problem.format.exact.size)
     count = min(_cycles(problem._replace(count=1), method) // _THREAD_CYCLES, k // shortest, 64)
     accurate = 0 if problem.format.integer else k // (_MOST_UPDATES * min(method.kc, method.chunk or k or 1))
@@ -169,9 +169,9 @@ def _staged(problem: Problem, method: Method, count: int, context: Context, thre
         entries = min(entries, context.l2_bytes * threads // size)
     columns = min(problem.n, even_size(problem.n, max(entries // problem.m, int(entries**0.5)), nr))
     rows = min(problem.m, even_size(problem.m, entries // columns, mr))
-    depth = problem.k if count == 1 else problem.k // count // 16 * 16
+    depth = problem.k if count == 1 else round_up(pieces(problem.k, count), 16)
     pieces_of_block = problem._replace(
-        count=count,
+        count=pieces(problem.k, depth) if depth else 1,
         m=rows,
         k=depth,
         n=columns,
@@ -186,7 +186,7 @@ def _staged(problem: Problem, method: Method, count: int, context: Context, thre
     method = method._replace(kernel=kernel, cycles=method.cycles * rows * columns / (problem.m * problem.n * count))
     inner = threads if outer == 1 else 1
     staging = Staging(problem, outer, _threads(rows * columns * count // 2, inner))
-    return replace(_share_out(pieces_of_block, method, context, inner), staging=staging)
+    return replace(_share_out(pieces_of_block, method, context, inner), batch=1, staging=staging)
 
 
 def _mirror(plan: Plan, threads: int) -> Plan:
@@ -249,13 +249,17 @@ def _share_out(problem: Problem, method: Method, context: Context, threads: int)
 def _regions(problem: Problem, mr: int, nr: int, most_rows: int, threads: int) -> tuple[int, int]:
     """The rows and columns of a region: the cut of C that lets the slowest thread finish first."""
 
+    # Reading a line costs as much as computing some entries. A shallow product is mostly the writing of C, which
+    # suffers when threads share the cache lines in each row.
+    row_cost = 24 if problem.k > methods.SHALLOW else 400
+
     def cut(down: int, across: int) -> tuple[int, int]:
         return round_up(pieces(problem.m, down), mr), round_up(pieces(problem.n, across), nr)
 
     def cost(region: tuple[int, int]) -> int:
         rows, columns = region
         turns = pieces(problem.count * pieces(problem.m, rows) * pieces(problem.n, columns), threads)
-        return turns * (rows * columns + 24 * rows + 12 * columns)  # reading a line costs as much as so many entries
+        return turns * (rows * columns + row_cost * rows + 12 * columns)
 
     fewest = pieces(problem.m, max(most_rows, 1))
     choices = [cut(fewest, 1)]

@@ -123,6 +123,11 @@ class Program(Record):
         rows, columns = self.region_rows, self.region_columns
         return (self.shape.m + rows - 1) // rows, (self.shape.n + columns - 1) // columns
 
+    def depth(self, number: Value) -> Value:
+        """The k of one product. Those of a staged stack are pieces of one depth, and the last may be short."""
+        whole = self.staging.shape.k
+        return select(whole > 0, minimum(whole - number * self.shape.k, self.shape.k), self.shape.k)
+
     def task_count(self) -> Value:
         down, across = self._grid()
         return down * across * ((self.shape.count + self.batch - 1) // self.batch)

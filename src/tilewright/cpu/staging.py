@@ -7,7 +7,7 @@ in a fixed order, in float64.
 
 from tilewright.cpu.formats import Lanes, Output
 from tilewright.cpu.records import Job, Matrix
-from tilewright.jit import Pointer, Record, Value, Variable, Vectors, loop, minimum, routine, spans, when
+from tilewright.jit import Pointer, Record, Value, Variable, Vectors, constant, loop, minimum, routine, spans, when
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.scratch import scratch
 from tilewright.jit.system import c_call
@@ -17,7 +17,6 @@ _ROWS_AT_ONCE = 16  # whose entries of a column-major C share cache lines
 
 class _Buffers(Record):
     inner: Job  # whose C they are
-    count: Value
     c: Matrix
     job: Pointer
 
@@ -26,10 +25,10 @@ class _Buffers(Record):
 def finish(lanes: Lanes, buffers: _Buffers, task: Value) -> None:
     """The pool's task: a few rows. With more than one element in `lanes`, the rows of C must be runs."""
     job, shape, c = Job(buffers.job), buffers.inner.program.shape.private(), buffers.c.private()
-    format, count = lanes.format, buffers.count
+    format, count = lanes.format, shape.count
     staged, output = Lanes(lanes.isa, format.exact, lanes.count), Output(lanes, job.alpha, job.beta)
     wide = lanes.sums if format.integer else Vectors(8, lanes.count)
-    first, elements = shape.c.matrix(buffers.inner.c, shape.count * 0), lanes.count // format.parts
+    first, elements = shape.c.matrix(buffers.inner.c, constant(0)), lanes.count // format.parts
     with spans(shape.n, elements) as (j, columns):
         mask = lanes.sums.first(columns * format.parts) if elements > 1 else None
         with loop(minimum((task + 1) * _ROWS_AT_ONCE, shape.m), task * _ROWS_AT_ONCE) as i:
@@ -48,24 +47,13 @@ def multiply_staged(job: Job, number: Value) -> None:
     inner = buffers.inner
     c_call("memcpy", inner, job, 8 * Job.words)
     block, shape = job.program.shape, inner.program.shape
-    covered = block.count * block.k  # the few steps beyond make one more piece
-    buffers.count = block.count + (covered < outer.k).convert(covered.type)
-
-    def run(first: Value | int, count: Value | int, depth: Value) -> None:
-        shape.update(count=count, k=depth)
-        for name in "abc":
-            getattr(shape, name).offset = getattr(block, name).step * first
-        run_tasks(staging.task, inner.pointer, inner.program.task_count(), staging.threads, outcome)
-
-    with scratch(buffers.count * block.c.step, outcome) as memory:
+    with scratch(block.count * block.c.step, outcome) as memory:
         with spans(outer.m, block.m, outcome.running) as (i, rows), spans(outer.n, block.n) as (j, columns):
             with when(job.program.symmetric != 0):
-                c_call("memset", memory, 0, buffers.count * block.c.step)  # tiles below the diagonal are skipped
+                c_call("memset", memory, 0, block.count * block.c.step)  # tiles below the diagonal are skipped
             inner.update(a=a.at(i, 0), b=b.at(0, j), c=memory, alpha=1, beta=0)
             shape.update(m=rows, n=columns)
-            with when(covered < outer.k):
-                run(block.count, 1, outer.k - covered)
-            run(0, block.count, block.k)
+            run_tasks(staging.task, inner.pointer, inner.program.task_count(), staging.threads, outcome)
             buffers.c = c.starting_at(i, j)
             tasks = (rows + (_ROWS_AT_ONCE - 1)) // _ROWS_AT_ONCE
             run_tasks(staging.finish, buffers.pointer, tasks, staging.finish_threads, outcome)

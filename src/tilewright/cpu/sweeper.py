@@ -21,9 +21,10 @@ def _sweep(job: Job, task: Value, panels: Pointer | None) -> None:
     at_once = select(shape.b.step == 0, program.batch, 1) if panels else program.batch
     with spans(region.stop - region.first, at_once, running) as (done, count):
         a, b, c = job.matrices(region.first + done)
+        k = program.depth(region.first + done)
         with spans(region.columns, program.nc, running) as (j, columns):
-            with loop(maximum(shape.k, 1), step=program.kc, only_while=running) as p:  # k = 0 still writes zeros
-                depth, left = minimum(shape.k - p, program.kc), region.left + j
+            with loop(maximum(k, 1), step=program.kc, only_while=running) as p:  # k = 0 still writes zeros
+                depth, left = minimum(k - p, program.kc), region.left + j
                 work.shape.update(count=count, m=region.rows, k=depth, n=columns)
                 work.shape.a.offset, work.shape.c.offset = a.at(region.top, p).address, c.at(region.top, left).address
                 work.beta = select(p == 0, job.beta, 1)

@@ -39,9 +39,9 @@ def small():
 def _in_new_process(setup, statement):
     """The median seconds that the statement takes, and the most that it adds to the peak memory."""
     program = f"""
-import resource, time, numpy as np
+import re, time, numpy as np
 {setup}
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+peak = lambda: int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
 before, start = peak(), time.perf_counter()
 {statement}
 print(time.perf_counter() - start, (peak() - before) / 1024)"""

@@ -52,6 +52,7 @@ def blis():
     if machine_summary()["isa"] == "avx512":
         os.environ.setdefault("BLIS_ARCH_TYPE", "0")  # its AVX-512 kernels: version 0.9 takes Zen 5 for a generic CPU
     library = ctypes.CDLL(path)
+    library.bli_init()
     library.bli_arch_string.restype = ctypes.c_char_p
     print("BLIS kernel:", library.bli_arch_string(library.bli_arch_query_id()).decode())
     return library

@@ -3,10 +3,18 @@ BIN := .venv/bin
 # These variables can force NumPy onto a slow kernel, which would flatter every ratio.
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: bench test test-numpy test-gpu lint
+.PHONY: bench benchmarks test test-numpy test-gpu lint
 
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
+
+# Every target on the CPU, in about half an hour. It needs Debian's libblis4-openmp, and goes on past a miss.
+benchmarks: .venv/installed-dev
+	-$(FAIR) $(BIN)/python benchmarks/cpu/classical.py
+	-$(FAIR) TILEWRIGHT_ISA=avx2 OPENBLAS_CORETYPE=Haswell $(BIN)/python benchmarks/cpu/classical.py sizes
+	-$(FAIR) $(BIN)/python benchmarks/cpu/guarded.py
+	-$(FAIR) $(BIN)/python benchmarks/cpu/shapes.py
+	-$(FAIR) $(BIN)/python benchmarks/cpu/programs.py
 
 test: lint
 	$(BIN)/pytest

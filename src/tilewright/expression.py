@@ -107,6 +107,14 @@ class Form:
     modes: tuple[str, ...]  # one for each of the 1 to 3 axes
     cval: Constant  # what every input holds beyond a "constant" border, once converted to the load's dtype
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, because every call looks its form up."""
+        return hash((self.nodes, self.inputs, self.outputs, self.reductions, self.modes))
+
     @property
     def loads(self) -> list[Load]:
         return [node for node in self.nodes if isinstance(node, Load)]

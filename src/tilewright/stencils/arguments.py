@@ -55,8 +55,8 @@ class Arguments:
             if footprint.shape != self.shape:
                 line = traced.lines.get(number) or traced.lines.get(self._first)
                 raise ValueError(
-                    f"{self.names[number]} has shape {footprint.shape}, but {self.names[self._first]} has {self.shape}: "
-                    "give all arrays one shape, by slicing or with np.broadcast_to"
+                    f"{self.names[number]} has shape {footprint.shape}, but {self.names[self._first]} has "
+                    f"{self.shape}: give all arrays one shape, by slicing or with np.broadcast_to"
                     + (f"\n  at {line_of(*line)}" if line else "")
                 )
 

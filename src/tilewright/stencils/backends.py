@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilewright import dlpack, settings
+from tilewright.cpu.stencils import launch
 from tilewright.expression import Form
 
 
@@ -48,4 +49,4 @@ def choose(arrays: Iterable[Any]) -> Backend:
     device = settings.current().device
     if device != "cpu" or any(type(x) is not np.ndarray and dlpack.gpu_index(x) is not None for x in arrays):
         raise ValueError('stencils run on the CPU only: pass arrays on the host, with device="cpu"')
-    raise NotImplementedError("no back end")
+    return launch

@@ -20,7 +20,7 @@ _PURE_BUILTINS = frozenset(
     "zip".split()
 )
 _PURE_MODULES = ("math", "_operator", "itertools", "tilewright.stencils.language")
-_PURE_FUNCTIONS = (np.where, np.clip, np.float32, np.float64)
+_PURE_FUNCTIONS: tuple[object, ...] = (np.where, np.clip, np.float32, np.float64)
 _UNFOLLOWED = ("IMPORT_NAME", "STORE_GLOBAL", "LOAD_NAME")
 
 

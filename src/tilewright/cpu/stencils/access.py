@@ -1,0 +1,127 @@
+"""Loads and stores of one vector of points in a row, with the border modes.
+
+A border across the rows only changes which row is read. One at the row's ends touches a vector or two, which take
+their missing lanes from a second, masked load.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from tilewright.cpu.stencils.formula import literal
+from tilewright.expression import Constant
+from tilewright.jit import Pointer, Value, Variable, Vectors, maximum, minimum, select, shuffle, when
+from tilewright.jit.arrays import Elements, lanes_below
+
+
+class Spacing(Enum):
+    """How an array's elements lie along a row."""
+
+    DENSE = "dense"  # side by side, and more of them than the stencil reaches
+    REPEATED = "repeated"  # all in one place
+    GENERAL = "general"
+
+
+def border_index(index: Value, length: Value, mode: str) -> Value:
+    """`expression.border_index`, for a number or a vector. "constant" gives some element that is safe to read."""
+    if mode in ("nearest", "constant"):
+        return minimum(maximum(index, 0), length - 1)
+    if mode == "wrap":
+        return select(index < 0, length - 1 - (-1 - index) % length, index % length)
+    if mode == "reflect":
+        place = select(index < 0, -1 - index, index) % (2 * length)
+        return minimum(place, 2 * length - 1 - place)
+    period = maximum(2 * length - 2, 1)
+    place = abs(index) % period
+    return minimum(place, period - place)
+
+
+def neighbour(index: Value, offset: int, length: Value, mode: str) -> tuple[Value, Value | None]:
+    """Which row or plane to read for an offset, and whether it exists, if it may not."""
+    if mode == "interior" or offset == 0:
+        return index + offset, None
+    place = Variable(index + offset)
+    outside = place < 0 if offset < 0 else place >= length
+    with when(outside):
+        place.set(border_index(place, length, mode))
+    return Value(place.ir), ~outside if mode == "constant" else None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of one array."""
+
+    start: Pointer
+    stride: Value  # in bytes
+    length: Value
+    elements: Elements
+    spacing: Spacing
+    exists: Value | None = None  # False beyond a "constant" border
+
+    def read(self, x: Value, dtype: str, mask: Value | None = None) -> Value:
+        """The elements from x on, all of which lie in the row unless the mask leaves them out."""
+        if self.spacing is Spacing.DENSE:
+            return self._as(dtype, self.elements.load(self.start + x, mask))
+        return self._read_each(indices(x, self.elements.lanes), dtype, mask)
+
+    def read_anywhere(self, x: Value, offset: int, dtype: str, mask: Value, mode: str, cval: Constant) -> Value:
+        """The elements from x + offset on, for the points of the mask, whichever borders they cross."""
+        lanes, first = self.elements.lanes, x + offset
+        beyond = literal(Constant(cval.text, dtype), lanes)
+        if mode == "interior" or offset == 0:
+            values = self.read(first, dtype, mask)
+        else:
+            inside = ~lanes_below(-first, lanes) if offset < 0 else lanes_below(self.length - first, lanes)
+            if mode == "constant":
+                values = select(inside, self.read(first, dtype, mask & inside), beyond)
+            elif self.spacing is Spacing.DENSE:
+                ghosts = self._as(dtype, self._ghosts(first, offset < 0, mask & ~inside, mode))
+                values = select(inside, self.read(first, dtype, mask & inside), ghosts)
+            else:
+                places = border_index(indices(first, lanes), _integers(lanes).full(self.length), mode)
+                values = self._read_each(places, dtype, mask)
+        return values if self.exists is None else select(self.exists, values, beyond)
+
+    def write(self, x: Value, values: Value, mask: Value | None) -> None:
+        if self.spacing is Spacing.DENSE:
+            self.elements.store(self.start + x, values, mask)
+        else:
+            self.elements.scatter(self._addresses(indices(x, self.elements.lanes)), values, self._or_all(mask))
+
+    def _ghosts(self, first: Value, before: bool, mask: Value, mode: str) -> Value:
+        """What stands for the elements from `first` on, which lie outside the row by less than its length."""
+        vectors, length = self.elements, self.length
+        if mode == "nearest":
+            return vectors.broadcast(self.start + (0 if before else length - 1))
+        if mode == "wrap":
+            return vectors.load(self.start + (first + length if before else first - length), mask)
+        gap = int(mode == "reflect")
+        turn = -gap if before else 2 * length - 2 + gap  # element i stands for element turn - i
+        backwards = range(vectors.lanes)[::-1]
+        image = vectors.load(self.start + (turn - first - (vectors.lanes - 1)), shuffle(mask, backwards))
+        return shuffle(image, backwards)
+
+    def _read_each(self, places: Value, dtype: str, mask: Value | None) -> Value:
+        if self.spacing is Spacing.REPEATED:
+            return self._as(dtype, self.elements.broadcast(self.start))
+        return self._as(dtype, self.elements.gather(self._addresses(places), self._or_all(mask)))
+
+    def _addresses(self, places: Value) -> Value:
+        integers = _integers(self.elements.lanes)
+        return integers.full(self.start.address) + places * integers.full(self.stride)
+
+    def _or_all(self, mask: Value | None) -> Value:
+        return _integers(self.elements.lanes).full(0) == 0 if mask is None else mask
+
+    def _as(self, dtype: str, values: Value) -> Value:
+        if not self.elements.integer:
+            return values
+        kind = Elements.named(dtype, self.elements.lanes).type
+        return values != 0 if dtype == "bool" else self.elements.as_floats(values, kind)
+
+
+def _integers(lanes: int) -> Vectors:
+    return Vectors(8, lanes, integer=True)
+
+
+def indices(first: Value, lanes: int) -> Value:
+    return _integers(lanes).full(first) + _integers(lanes).of(range(lanes))

@@ -31,7 +31,6 @@ from tilewright.jit import (
 )
 from tilewright.jit.system import CACHE_LINE
 
-TOLERANCE = 0.9  # the most that sqrt(noise) may be beside |a| . |b|; at 1, the worst error would near 3 eps
 FRESH, UNFIT, FIT, REPETITIVE = range(4)  # a repetitive panel is a fit one in which a line repeats a value
 
 # Each finding is one number for each line. Noise has two rows, for short chunks and for long ones.
@@ -169,7 +168,7 @@ def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
                 total.set(0)
     vectors.store(finding(panel, lines, "surplus"), clipped - clip * vectors.full(depth.convert(vectors.element) / 2))
     for long, squares in enumerate(noise):
-        vectors.store(finding(panel, lines, "noise", long), (squares[0] + squares[1]) * TOLERANCE**-2)
+        vectors.store(finding(panel, lines, "noise", long), vectors.root(squares[0] + squares[1]))
 
 
 @routine

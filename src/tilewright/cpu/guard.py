@@ -3,7 +3,7 @@
 docs/accuracy.md has the derivation. In short, for scaled lines a and b:
 
 - The paired kernel's extra rounding error comes from the sums of a0*a1 and b0*b1 that its accumulators carry.
-  The `noise` of a line is the sum of the squares of what it makes them carry.
+  The `noise` R of a line is the root of the sum of the squares of what it makes them carry.
 - Error is measured against |a| . |b|. Clip each line at its mean magnitude t; then (t_a - |a|)(t_b - |b|) >= 0
   at every step, so |a| . |b| >= t_b * surplus_a + t_a * surplus_b in any order of k, where the `surplus` of a
   line is the sum of its clipped magnitudes, less half of depth * t.
@@ -31,6 +31,9 @@ from tilewright.cpu.tiles import Accumulators, Tile
 from tilewright.cpu.tuning import Form
 from tilewright.jit import Number, Value, Variable, fused, give, minimum, repeat, routine, select, when
 
+_TOLERANCE = (
+    4 / 3
+) ** 0.5  # the form in `passes` may reach 4 (|a| . |b|)^2: five standard deviations are then under 3 eps
 _BIAS = 2.0**-12  # added and taken away again, so that no result is so near zero that unscaling it underflows
 
 
@@ -48,12 +51,16 @@ class _Pair:
         return self.tile.b.step(finding(self.tile.b, self.b, name, which))
 
     def passes(self, long: Value) -> Value:
-        rows, columns = ([side("clip"), side("surplus"), side("noise", long)] for side in (self.rows, self.columns))
-        margins = []
-        for clip_a, surplus_a, noise_a in zip(*rows, strict=True):
-            for clip_b, surplus_b, noise_b in zip(*columns, strict=True):
-                bound = fused(clip_b, surplus_a, clip_a * surplus_b)
-                margins.append(fused(bound, abs(bound), -(noise_a + noise_b)))
+        """Whether 3 Ra^2 + 4 Ra Rb + 3 Rb^2, which bounds the variance of the error, is small for every entry."""
+        rows, margins = list(zip(self.rows("clip"), self.rows("surplus"), self.rows("noise", long), strict=True)), []
+        for clip_b, surplus_b, noise_b in zip(
+            *map(self.columns, ("clip", "surplus")), self.columns("noise", long), strict=True
+        ):
+            clip_b, surplus_b = clip_b * _TOLERANCE, surplus_b * _TOLERANCE
+            shared, own = noise_b * (2 / 3), noise_b * noise_b * (5 / 9)  # to complete the square, in thirds
+            for clip_a, surplus_a, noise_a in rows:
+                bound, both = fused(clip_b, surplus_a, clip_a * surplus_b), noise_a + shared
+                margins.append(fused(bound, abs(bound), -fused(both, both, own)))
         return self.tile.vectors.every(tree(margins, minimum) >= 0)
 
     def store_unscaled(self, c: Accumulators, panels: Panels) -> None:

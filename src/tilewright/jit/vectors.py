@@ -79,6 +79,9 @@ class Vectors:
         """The nearest whole numbers."""
         return intrinsic("rint", self.type, [self.type], values)
 
+    def root(self, values: Value) -> Value:
+        return intrinsic("sqrt", self.type, [self.type], values)
+
     def every(self, mask: Value) -> Value:
         """Whether `mask` holds in all lanes."""
         return intrinsic("vector.reduce.and", BIT, [mask.type], mask)

@@ -22,7 +22,7 @@ DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def _forcing(form, tuned):
     if form not in RUNNABLE:
         pytest.skip("this CPU lacks the instruction set")
-    tuned(paired=dict([form]), depth=1104)
+    tuned(paired=dict([form]), depth=1440)
     with tw.config(isa=form[0], arithmetic="guarded"):
         yield
 
@@ -103,7 +103,7 @@ def test_a_cpu_outside_the_table_runs_classically(tuned):
 
 
 @pytest.mark.parametrize("name", families.FAMILIES)
-@pytest.mark.parametrize(("dtype", "depths"), [(np.float32, (250, 1100, 2100)), (np.float64, (700,))])
+@pytest.mark.parametrize(("dtype", "depths"), [(np.float32, (250, 1400, 2100)), (np.float64, (700,))])
 @pytest.mark.usefixtures("paired")
 def test_every_family_keeps_the_promise(name, dtype, depths):
     for k in depths:
@@ -111,7 +111,7 @@ def test_every_family_keeps_the_promise(name, dtype, depths):
 
 
 @pytest.mark.parametrize("family", BORDERLINE)
-@pytest.mark.parametrize(("dtype", "k", "tries"), [(np.float32, 250, 30), (np.float32, 1100, 30), (np.float64, 400, 8)])
+@pytest.mark.parametrize(("dtype", "k", "tries"), [(np.float32, 250, 30), (np.float32, 1400, 30), (np.float64, 400, 8)])
 @pytest.mark.usefixtures("paired")
 def test_data_just_inside_the_guard_keeps_the_promise(family, dtype, k, tries):
     rng = np.random.default_rng(k)

@@ -18,7 +18,7 @@ class Core:
     """One microarchitecture. The defaults serve those that nobody has measured."""
 
     paired: dict[str, Form] = field(default_factory=dict)  # the instruction sets on which the paired kernel pays
-    l2_fraction: float = 0.55  # of the L2 cache, for the packed block of B; A and C pass through the rest
+    l2_fraction: float = 0.45  # for the block of B. A and C pass through too, and pages fill the sets unevenly
     depth: int = 768  # kc at the most: deeper slices update C less often, and make B's block narrower
     packed_a_bytes: int = 16 << 20  # for each thread; B is packed again for every block of A
     direct_side: int = 64  # products with a side this short, or all under three times this, may skip packing
@@ -30,7 +30,7 @@ class Core:
 CORES = {
     # A broadcast takes a slot in an arithmetic pipe on Zen 4. On Zen 5 it is free, and loads run out instead.
     "znver4": Core(paired={"avx512": "embedded"}),
-    "znver5": Core(paired={"avx512": "registers"}, depth=1104, l2_fraction=0.62),
+    "znver5": Core(paired={"avx512": "registers"}, depth=1440, l2_fraction=0.4),
 }
 
 

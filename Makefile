@@ -30,6 +30,7 @@ test-gpu:
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make test-gpu needs a CUDA GPU")'
 	$(PYTHON) -m pytest -m gpu tests/cuda
 	$(PYTHON) benchmarks/cuda.py
+	$(PYTHON) benchmarks/cuda_stencils.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -35,7 +35,7 @@ def view(x: Any, writing: bool = False) -> Any:
     if not is_foreign(x):
         return x
     if _is_tensor(x):
-        x = _plain_tensor(x, writing)
+        x = plain_tensor(x, writing)
     try:
         return np.from_dlpack(x)
     except (BufferError, RuntimeError, ValueError) as error:
@@ -53,7 +53,7 @@ def _is_tensor(x: Any) -> bool:
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _plain_tensor(x: Any, writing: bool) -> Any:
+def plain_tensor(x: Any, writing: bool) -> Any:
     """PyTorch conjugates and negates lazily, by flags that DLPack cannot carry."""
     check_tensor(x)
     if writing:

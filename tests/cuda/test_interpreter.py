@@ -12,9 +12,10 @@ import triton
     triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0",
     reason="Triton 3.6's interpreter cannot loop to a run-time bound with NumPy 2.4",
 )
-def test_the_kernel_tests_pass_in_tritons_interpreter():
+@pytest.mark.parametrize("name", ["test_kernels.py", "stencils/test_sweeps.py"])
+def test_the_kernel_tests_pass_in_tritons_interpreter(name):
     # Triton chooses between compiling and interpreting when it is imported, hence the second process.
-    tests = Path(__file__).with_name("test_kernels.py")
+    tests = Path(__file__).parent / name
     # The interpreter computes in NumPy, which warns of the NaNs in lanes that the kernels discard.
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-W", "ignore::RuntimeWarning", tests]
     run = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)

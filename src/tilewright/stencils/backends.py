@@ -4,13 +4,14 @@ The front end has checked everything before `sweep` or `evolve`: the arrays have
 outputs can be written, and nothing overlaps except as the form allows. The shape or the region may be empty.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from tilewright import dlpack, settings
 from tilewright.cpu.stencils import launch
+from tilewright.cuda import stencils as cuda
 from tilewright.expression import Form
 
 
@@ -44,9 +45,9 @@ class Backend(Protocol):
         """Start from `grids`, which must not be changed. The form's inputs are `grids` and then `fixed`."""
 
 
-def choose(arrays: Iterable[Any]) -> Backend:
+def choose(arrays: Collection[Any]) -> Backend:
     """The back end for the user's arrays under the current settings."""
-    device = settings.current().device
-    if device != "cpu" or any(type(x) is not np.ndarray and dlpack.gpu_index(x) is not None for x in arrays):
-        raise ValueError('stencils run on the CPU only: pass arrays on the host, with device="cpu"')
+    chosen = settings.current()
+    if chosen.device != "cpu" or any(type(x) is not np.ndarray and dlpack.gpu_index(x) is not None for x in arrays):
+        return cuda.backend(list(arrays), chosen)
     return launch

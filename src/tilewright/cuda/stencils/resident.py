@@ -1,0 +1,61 @@
+"""The back end for arrays that are on a GPU. They are used in place, on their library's stream."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tilewright import dlpack
+from tilewright.cuda.arrays import Borrowed, callers_stream
+from tilewright.cuda.stencils import launch
+from tilewright.cuda.stencils.evolution import Evolution
+from tilewright.cuda.stencils.grids import Grid
+from tilewright.expression import Form
+
+
+class Resident:
+    """Serves one call, whose arrays are all on GPU `index`."""
+
+    def __init__(self, arrays: Sequence[Any], index: int) -> None:
+        self.arrays, self.index = arrays, index
+        self.all_tensors = all(isinstance(x, Tensor) for x in arrays)
+        self.views: dict[int, Grid] = {}  # by the identity of the caller's array
+
+    def view(self, x: Any, writing: bool) -> Grid:
+        if isinstance(x, Tensor):
+            memory = dlpack.plain_tensor(x, writing)
+            if id(x) not in self.views:
+                self.views[id(x)] = Grid(memory)
+        elif id(x) not in self.views:
+            with self._placed():
+                borrowed = Borrowed(x)
+            self.views[id(x)] = Grid(borrowed.memory, borrowed.reversed, borrowed.read_only)
+        return self.views[id(x)]
+
+    def footprint(self, array: Grid) -> np.ndarray:
+        return array.footprint()
+
+    def copy(self, array: Grid) -> Grid:
+        with self._placed():
+            return array.copy()
+
+    def sweep(
+        self, form: Form, inputs: Sequence[Grid], outputs: Sequence[Grid], scalars: Sequence[float], step: int
+    ) -> tuple[float, ...]:
+        with self._placed():
+            return launch.sweep(form, [*inputs, *outputs], self.views[id(self.arrays[0])], scalars, step)
+
+    def evolve(self, form: Form, grids: Sequence[Grid], fixed: Sequence[Grid], scalars: Sequence[float]) -> Evolution:
+        models = [next(x for x in self.arrays if self.views[id(x)] is grid) for grid in grids]
+        return Evolution(form, (grids, fixed), scalars, self._placed, lambda number, x: dlpack.like(models[number], x))
+
+    def _placed(self) -> AbstractContextManager[object]:
+        return torch.cuda.device(self.index) if self.all_tensors else self._on_foreign_stream()
+
+    @contextmanager
+    def _on_foreign_stream(self) -> Iterator[None]:
+        with torch.cuda.device(self.index), callers_stream(self.arrays, self.index):
+            yield

@@ -1,12 +1,21 @@
 """Every dtype, through every method, on every instruction set."""
 
+import dataclasses
+import re
+
 import families
 import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.cpu import launch, plan
 from tilewright.cpu.formats import FORMATS
 from tilewright.cpu.loops import loops
+from tilewright.cpu.problem import Problem, Steps
+from tilewright.jit import compiler
+from tilewright.machine.instruction_sets import INSTRUCTION_SETS, available
+from tilewright.machine.processor import this_processor
+from tilewright.settings import Settings
 
 CHARACTERS = "?bBhHiIlLefdFD"
 SHAPES = [(3, 5, 7), (37, 301, 43), (200, 203, 211), (1, 700, 90), (90, 700, 1), (2, 40_000, 3), (300, 3, 500)]
@@ -100,3 +109,27 @@ def test_the_diagonal_of_a_gram_matrix_is_real_within_the_bound():
     z = x + 1j * y
     diagonal = tw.matmul(z, z.conj().T).diagonal()
     assert (abs(diagonal.imag) <= 3 * np.finfo("f").eps * 2 * (abs(x) * abs(y)).sum(1)).all()
+
+
+@pytest.mark.parametrize("name", sorted(INSTRUCTION_SETS.keys() - {isa.name for isa in available()}))
+def test_every_method_compiles_for_the_instruction_sets_that_this_cpu_lacks(name, monkeypatch):
+    isa, listings, load = INSTRUCTION_SETS[name], [], compiler.load
+
+    def list_instead(module, target):
+        return load(module, target) if target != isa else listings.append(compiler.assembly(module, target)) or 1
+
+    monkeypatch.setattr(compiler, "load", list_instead)
+    processor = dataclasses.replace(this_processor(), core="unknown", instruction_sets=(isa,))
+    kernels = set()
+    for format in FORMATS:
+        for count, m, k, n in ((1, 512, 512, 512), (1, 3, 5000, 900), (1, 900, 900, 1), (999, 2, 2, 2)):
+            size = format.size
+            steps = (
+                Steps(0, rows * columns * size, columns * size, size) for rows, columns in ((m, k), (k, n), (m, n))
+            )
+            (chosen,) = plan.choose(Problem(format, count, m, k, n, *steps), Settings(1), processor, hot=True)
+            launch.program(chosen)
+            kernels.add(type(chosen.method.kernel).__name__)
+    assert kernels == {"Tile", "Sweep", "Batch"}
+    assert len(listings) > 4 * len(FORMATS)
+    assert not any(re.search(r"__(trunc|extend|mul)", text) for text in listings)  # helpers that nothing would provide

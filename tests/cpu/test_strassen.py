@@ -4,8 +4,8 @@ import pytest
 
 import tilewright as tw
 from tilewright.cpu import plan, strassen, tuning
-from tilewright.cpu.paths import counting_paths
 from tilewright.cpu.formats import FLOAT32
+from tilewright.cpu.paths import counting_paths
 from tilewright.cpu.problem import Problem, Steps
 from tilewright.machine.instruction_sets import available
 

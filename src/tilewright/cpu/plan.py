@@ -65,10 +65,11 @@ def choose(problem: Problem, settings: Settings, processor: Processor, hot: bool
     problem, threads = problem.simplified(), settings.threads or 1
     levels = strassen_levels(problem, context.core) if settings.arithmetic == "fast" else 0
     if not levels:
-        whole = _plan(problem, context, threads)
-        if special := methods.across_the_stack(problem, context.isa):
-            patience = _patience(20 * special[0].count, context)
-            return [replace(whole, patience=patience) if patience else _share_out(*special, context, threads)]
+        whole, special = _plan(problem, context, threads), methods.across_the_stack(problem, context.isa)
+        if special:
+            if not (patience := _patience(20 * special[0].count, context)):
+                return [_share_out(*special, context, threads)]
+            whole = replace(whole, patience=patience)
         packed = whole.method is not None and isinstance(whole.method.kernel, Tile)  # direct kernels are symmetric
         return [whole, _mirror(whole, threads)] if problem.symmetric and packed else [whole]
 

@@ -1,13 +1,15 @@
-"""Products of host arrays on a device whose memory need not hold them.
+"""Products and stencils of host arrays on a device whose memory need not hold them.
 
-The product is cut into blocks along the stack, m, n and k. While the device multiplies one pair of blocks, the host
+A product is cut into blocks along the stack, m, n and k. While the device multiplies one pair of blocks, the host
 sends the next pair and fetches the last finished block of the result, so the device holds two of each.
+
+A stencil's grids are cut into slabs of rows, each with the halo that its loads reach.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -115,3 +117,32 @@ class _Operand(Generic[Buffer]):
         if index != self.index:
             self.buffer, self.index = self.device.upload(self.array[index]), index
         return self.buffer
+
+
+class Slab(NamedTuple):
+    """Rows of a grid that can be swept as a grid of their own, under the same border mode."""
+
+    held: range  # with the halo, which leaves the grid only where it wraps
+    updated: range  # counted from the first that is held
+
+    def of(self, grid: NDArray[Any]) -> NDArray[Any]:
+        if 0 <= self.held.start and self.held.stop <= len(grid):
+            return grid[self.held.start : self.held.stop]
+        return grid[np.arange(self.held.start, self.held.stop) % len(grid)]
+
+
+def slabs(length: int, updated: range, halo: int, wraps: bool, budget: int) -> list[Slab]:
+    """Cover the updated rows of a grid with slabs that hold at most `budget` rows each.
+
+    `halo` is the longer of the two reaches, since a load that is reflected at a border lands on the other side.
+    """
+    if length <= budget:
+        return [Slab(range(length), updated)]
+    if (step := budget - 2 * halo) < 1:
+        raise MemoryError(f"the device has room for {budget} rows of the grids, and a sweep needs {2 * halo + 1}")
+    found = []
+    for start in updated[::step]:
+        stop = min(start + step, updated.stop)
+        held = range(start - halo, stop + halo) if wraps else range(max(start - halo, 0), min(stop + halo, length))
+        found.append(Slab(held, range(start - held.start, stop - held.start)))
+    return found

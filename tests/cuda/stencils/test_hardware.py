@@ -152,7 +152,10 @@ def test_host_arrays(layout):
     np.testing.assert_array_equal(x, mixed(VALUES))
 
 
-def test_host_arrays_that_do_not_fit_are_refused(monkeypatch):
-    monkeypatch.setattr(host, "usable_bytes", lambda gpu: VALUES.nbytes)
-    with tw.config(device="cuda"), pytest.raises(MemoryError, match="has room for"):
-        mix.iterate(VALUES, steps=1)
+def test_host_arrays_beyond_the_gpus_memory(monkeypatch):
+    monkeypatch.setattr(host, "usable_bytes", lambda gpu: VALUES.nbytes // 2)
+    x = VALUES.copy()
+    with tw.config(device="cuda"):
+        np.testing.assert_array_equal(mix.iterate(x, steps=3).grid, mixed(mixed(mixed(VALUES))), strict=True)
+        mix(x, x)
+    np.testing.assert_array_equal(x, mixed(VALUES))

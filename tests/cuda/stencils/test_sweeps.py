@@ -168,3 +168,25 @@ def test_iterate_stops_at_the_tolerance(place):
 
     result = halve.iterate(place(np.ones(5)), steps=100, tol=2**-5, check_every=3)
     assert (result.steps, result.residual, result.converged, result.diverged) == (6, 2**-6, True, False)
+
+
+@pytest.mark.parametrize("mode", sliced.MODES)
+def test_host_arrays_in_slabs_give_what_the_cpu_gives(gpu_memory, mode):
+    @tw.stencil(mode=mode, cval=2)
+    def drift(new, old):
+        new[0] = old[-3] - old[1] + tw.index(0)
+        return new[0], tw.min(new[0])
+
+    def results():
+        x = np.round(100 * normal(23))
+        stepped = drift.iterate(x, steps=3)
+        return stepped.grid, stepped.residual, drift(x, x), x
+
+    expected = results()
+    with tw.config(device="cuda"):
+        for rows in (7, 17, 23):
+            gpu_memory(8 * rows)
+            np.testing.assert_equal(results(), expected)
+        gpu_memory(8 * 6)
+        with pytest.raises(MemoryError, match="room for 6 rows"):
+            results()

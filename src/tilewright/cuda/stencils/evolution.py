@@ -1,56 +1,59 @@
-"""Many steps of a stencil, one sweep each, between grids that stay on the GPU."""
+"""Many steps of a stencil, one sweep each."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
-
-from torch import Tensor
 
 from tilewright.cuda.stencils import launch
 from tilewright.cuda.stencils.grids import Grid
 from tilewright.expression import Form
 
+Sweep = Callable[[Form, Sequence[Any], Sequence[Any], Sequence[float], int], tuple[float, ...]]
 
+
+def _sweep_on_gpu(
+    form: Form, inputs: Sequence[Grid], outputs: Sequence[Grid], scalars: Sequence[float], step: int
+) -> tuple[float, ...]:
+    return launch.sweep(form, [*inputs, *outputs], outputs[0], scalars, step)
+
+
+@dataclass
 class Evolution:
     """The starting grids are only read. Every later one descends from a copy of the newest of them, so it already
     holds the points that no sweep updates, and can be written again once it is too old to be read.
     """
 
-    def __init__(
-        self,
-        form: Form,
-        inputs: tuple[Sequence[Grid], Sequence[Grid]],
-        scalars: Sequence[float],
-        placed: Callable[[], AbstractContextManager[object]],
-        export: Callable[[int, Tensor], Any],
-    ) -> None:
-        """`inputs` are the evolving and the fixed grids. `placed` selects the GPU and the stream, and `export` turns
-        the result of a given number into the caller's kind of array.
-        """
-        self.form, self.scalars, self.placed, self.export = form, scalars, placed, export
-        self.levels, self.fixed = map(list, inputs)
-        self.unreduced = replace(form, reductions=())
-        self.made = 0  # how many grids the steps have made, the newest of which are in `levels`
-        self.spare: list[Grid] = []
+    form: Form
+    levels: Sequence[Any]  # newest first: anything that has a `copy` method, and that `sweep` takes
+    fixed: Sequence[Any]
+    scalars: Sequence[float]
+    placed: Callable[[], AbstractContextManager[object]]  # selects the GPU and the stream
+    export: Callable[[int, Any], Any]  # turns the result of a given number into the caller's kind of array
+    sweep: Sweep = _sweep_on_gpu
+
+    def __post_init__(self) -> None:
+        self._unreduced = replace(self.form, reductions=())
+        self._made = 0  # how many grids the steps have made, the newest of which are in `levels`
+        self._spare: Sequence[Any] = []
 
     def advance(self, first_step: int, steps: int) -> tuple[float, ...]:
         with self.placed():
             for step in range(first_step, first_step + steps - 1):
-                self._step(self.unreduced, step)
+                self._step(self._unreduced, step)
             return self._step(self.form, first_step + steps - 1)
 
     def grids(self) -> list[Any]:
-        self.spare = []
+        self._spare = []
         with self.placed():
-            own = [*self.levels[: self.made], *(grid.copy() for grid in self.levels[self.made :])]
-            return [self.export(number, grid.memory) for number, grid in enumerate(own)]
+            own = [*self.levels[: self._made], *(grid.copy() for grid in self.levels[self._made :])]
+            return [self.export(number, grid) for number, grid in enumerate(own)]
 
     def _step(self, form: Form, step: int) -> tuple[float, ...]:
         fields = len(form.outputs)
-        new = self.spare or [grid.copy() for grid in self.levels[:fields]]
-        reductions = launch.sweep(form, [*self.levels, *self.fixed, *new], new[0], self.scalars, step)
-        self.spare = self.levels[-fields:] if self.made >= len(self.levels) else []
+        new = self._spare or [grid.copy() for grid in self.levels[:fields]]
+        reductions = self.sweep(form, [*self.levels, *self.fixed], new, self.scalars, step)
+        self._spare = self.levels[-fields:] if self._made >= len(self.levels) else []
         self.levels = [*new, *self.levels[:-fields]]
-        self.made += fields
+        self._made += fields
         return reductions

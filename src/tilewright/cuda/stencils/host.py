@@ -1,14 +1,18 @@
-"""The back end for host arrays: copy them to the GPU, sweep there, and copy the results back."""
+"""The back end for host arrays: copy them to the GPU, sweep there, and copy the results back.
+
+Grids that do not fit go in slabs. The copies take far longer than the kernels, so the two simply take turns.
+"""
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tilewright import dlpack
+from tilewright import dlpack, streaming
 from tilewright.cuda import host
 from tilewright.cuda.stencils import launch
 from tilewright.cuda.stencils.evolution import Evolution
@@ -17,6 +21,10 @@ from tilewright.expression import Form
 from tilewright.settings import Settings
 
 Array = np.ndarray
+
+
+def _dtype(array: Array) -> Any:
+    return getattr(torch, array.dtype.name)
 
 
 class Hosted:
@@ -34,44 +42,46 @@ class Hosted:
         return array
 
     def copy(self, array: Array) -> Array:
-        """None is needed: every input is on the GPU before any output is written."""
-        return array
+        return array.copy("K")
 
     def sweep(
         self, form: Form, inputs: Sequence[Array], outputs: Sequence[Array], scalars: Sequence[float], step: int
     ) -> tuple[float, ...]:
-        self._check_room([*inputs, *outputs])
-        region = tuple(slice(points.start, points.stop) for points in form.region(self.shape))
+        rows, *others = form.region(self.shape)
+        within = [slice(points.start, points.stop) for points in others]
+        slabs = streaming.slabs(
+            self.shape[0], rows, max(form.reach[0]), form.modes[0] == "wrap", self._rows_that_fit([*inputs, *outputs])
+        )
+
+        def sweep_slab(slab: streaming.Slab) -> tuple[float, ...]:
+            like = Grid(torch.empty((), device=self.gpu).expand(len(slab.held), *self.shape[1:]))
+            sources = [self._upload(slab.of(x)) for x in inputs]
+            results = [Grid(like.memory.new_empty(like.shape, dtype=_dtype(x))) for x in outputs]
+            reductions = launch.sweep(form, [*sources, *results], like, scalars, step, slab)
+            start, stop, origin = slab.updated.start, slab.updated.stop, slab.held.start
+            for result, x in zip(results, outputs, strict=True):
+                self._download(result.memory[start:stop, *within], x[origin + start : origin + stop, *within])
+            return reductions
+
         with torch.cuda.device(self.gpu):
-            results = [Grid(self._copier(x).empty(self.shape)) for x in outputs]
-            grids = [*map(self._upload, inputs), *results]
-            like = Grid(torch.empty((), device=self.gpu).expand(self.shape))
-            try:
-                reductions = launch.sweep(form, grids, like, scalars, step)
-            finally:
-                torch.cuda.current_stream().synchronize()
-            for result, output in zip(results, outputs, strict=True):
-                self._download(result.memory[region], output[region])
-        return reductions
+            parts = torch.tensor(list(map(sweep_slab, slabs)), dtype=torch.float64, device="cpu")
+        return launch.finish(form, parts.T if slabs else None)
 
     def evolve(self, form: Form, grids: Sequence[Array], fixed: Sequence[Array], scalars: Sequence[float]) -> Evolution:
-        self._check_room([*grids, *fixed, *grids[: len(form.outputs)]])
-        inputs = [self._upload(x) for x in grids], [self._upload(x) for x in fixed]
+        if self._rows_that_fit([*grids, *fixed, *grids[: len(form.outputs)]]) < self.shape[0]:
+            return Evolution(form, grids, fixed, scalars, nullcontext, lambda number, grid: grid, self.sweep)
 
-        def export(number: int, result: Tensor) -> Array:
-            return self._download(result, np.empty_like(grids[number], subok=False))
+        def export(number: int, grid: Grid) -> Array:
+            return self._download(grid.memory, np.empty_like(grids[number]))
 
-        return Evolution(form, inputs, scalars, lambda: torch.cuda.device(self.gpu), export)
+        start, constant = [self._upload(x) for x in grids], [self._upload(x) for x in fixed]
+        return Evolution(form, start, constant, scalars, lambda: torch.cuda.device(self.gpu), export)
 
-    def _check_room(self, arrays: Sequence[Array]) -> None:
-        if (needed := sum(x.nbytes for x in arrays)) > (room := host.usable_bytes(self.gpu)):
-            raise MemoryError(
-                f"this stencil needs {needed / 2**30:.2f} GiB on {self.gpu}, which has room for {room / 2**30:.2f}: "
-                'use smaller grids, or device="cpu"'
-            )
+    def _rows_that_fit(self, arrays: Sequence[Array]) -> int:
+        return host.usable_bytes(self.gpu) // max(1, sum(x.itemsize for x in arrays) * math.prod(self.shape[1:]))
 
     def _copier(self, array: Array) -> host.Gpu:
-        return host.Gpu(self.gpu, getattr(torch, array.dtype.name), self.settings)
+        return host.Gpu(self.gpu, _dtype(array), self.settings)
 
     def _upload(self, array: Array) -> Grid:
         memory = self._copier(array).upload(np.atleast_2d(array))

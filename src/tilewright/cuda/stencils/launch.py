@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 import triton
+from torch import Tensor
 
 from tilewright.cuda.stencils.grids import Grid
 from tilewright.cuda.stencils.plan import Plan, Shape, plan
 from tilewright.cuda.stencils.source import source
 from tilewright.expression import IDENTITIES, Form
+from tilewright.streaming import Slab
 
 # Each operation rounds once and keeps subnormals, as in NumPy. So the bits do not depend on the tile.
 OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
@@ -42,9 +44,10 @@ class _Launch(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _prepare(form: Form, shape: Shape, strides: tuple[Shape, ...]) -> _Launch | None:
+def _prepare(form: Form, shape: Shape, strides: tuple[Shape, ...], rows: range | None) -> _Launch | None:
     """All that depends on the layout alone, or None if there is no point to update."""
-    if not all(region := form.region(shape)):
+    region = form.region(shape) if rows is None else (rows, *form.region(shape)[1:])
+    if not all(region):
         return None
     planned = plan(form, shape, strides)
     tiles = [-(-region[axis].stop // length) for axis, length in zip(planned.axes, planned.tile.shape, strict=True)]
@@ -54,14 +57,16 @@ def _prepare(form: Form, shape: Shape, strides: tuple[Shape, ...]) -> _Launch | 
     return _Launch(kernel(form, planned), math.prod(tiles), planned.tile.warps, tuple(geometry))
 
 
-def sweep(form: Form, grids: Sequence[Grid], like: Grid, scalars: Sequence[float], step: int) -> tuple[float, ...]:
+def sweep(
+    form: Form, grids: Sequence[Grid], like: Grid, scalars: Sequence[float], step: int, slab: Slab | None = None
+) -> tuple[float, ...]:
     """Sweep `grids`, the inputs and then the outputs, which have the shape and the GPU of `like`.
 
-    Only a form with reductions waits for the kernel.
+    They are whole grids, or hold one `slab` of each. Only a form with reductions waits for the kernel.
     """
-    launch = _prepare(form, like.shape, tuple([grid.strides for grid in grids]))
+    launch = _prepare(form, like.shape, tuple([grid.strides for grid in grids]), slab.updated if slab else None)
     if launch is None:
-        return tuple(IDENTITIES[kind] for kind, _ in form.reductions)
+        return finish(form, None)
     count = len(form.reductions)
     parts = like.memory.new_empty((count, launch.programs), dtype=torch.float64) if count else None
     launch.kernel[(launch.programs,)](
@@ -69,12 +74,18 @@ def sweep(form: Form, grids: Sequence[Grid], like: Grid, scalars: Sequence[float
         0 if parts is None else parts.data_ptr(),
         *struct.unpack(f"{len(scalars)}q", struct.pack(f"{len(scalars)}d", *scalars)),
         step,
+        slab.held.start if slab else 0,
         *launch.geometry,
         num_warps=launch.warps,
         **OPTIONS,
     )
+    return finish(form, parts)
+
+
+def finish(form: Form, parts: Tensor | None) -> tuple[float, ...]:
+    """The reductions, from a row of parts for each, or from none."""
     if parts is None:
-        return ()
+        return tuple([IDENTITIES[kind] for kind, _ in form.reductions])
     totals = [_FINISH[kind](row) for (kind, _), row in zip(form.reductions, parts, strict=True)]
     return tuple([total.item() for total in totals])
 

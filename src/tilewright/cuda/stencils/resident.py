@@ -50,7 +50,7 @@ class Resident:
 
     def evolve(self, form: Form, grids: Sequence[Grid], fixed: Sequence[Grid], scalars: Sequence[float]) -> Evolution:
         models = [next(x for x in self.arrays if self.views[id(x)] is grid) for grid in grids]
-        return Evolution(form, (grids, fixed), scalars, self._placed, lambda number, x: dlpack.like(models[number], x))
+        return Evolution(form, grids, fixed, scalars, self._placed, lambda n, grid: dlpack.like(models[n], grid.memory))
 
     def _placed(self) -> AbstractContextManager[object]:
         return torch.cuda.device(self.index) if self.all_tensors else self._on_foreign_stream()

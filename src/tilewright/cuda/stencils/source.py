@@ -45,7 +45,7 @@ def source(form: Form, plan: Plan) -> str:
     """A module that defines `sweep`, whose parameters are all integers. In order, they are:
 
     - each input's and then each output's address, and that of the reductions' parts;
-    - the bits of each scalar, and the step;
+    - the bits of each scalar, the step, and what to add to an index along the grid's first axis;
     - for each axis of `plan.axes`, its length, its region's start and stop, its number of tiles, and each stride.
     """
     writer = _Writer(form, plan)
@@ -72,7 +72,7 @@ class _Writer:
     def parameters(self) -> Iterator[str]:
         arrays = range(len(self.dtypes))
         scalars = (f"scalar{number}" for number in range(self.form.scalars))
-        for name in (*(f"address{array}" for array in arrays), "parts", *scalars, "step"):
+        for name in (*(f"address{array}" for array in arrays), "parts", *scalars, "step", "origin"):
             yield f"{name}: tl.int64"
         for axis in range(self.last + 1):
             for name in ("length", "start", "stop", "tiles", *(f"stride{array}_" for array in arrays)):
@@ -188,7 +188,8 @@ class _Writer:
             return self.let(self.spread(f"scalar{node.number}", "int64") + ".to(tl.float64, bitcast=True)")
         if isinstance(node, Index):
             axis = self.plan.axes.index(node.axis)
-            return self.convert(self.index(axis, point[axis]), node.dtype)
+            origin = "" if node.axis else " + origin.to(tl.float64)"
+            return self.let(self.convert(self.index(axis, point[axis]), node.dtype) + origin)
         return self.convert(self.spread("step", "int64"), node.dtype)
 
     def reduce(self, number: int, values: dict[Shape, str]) -> None:

@@ -104,5 +104,5 @@ def test_bad_input_exits_2_with_one_line(arguments, cause):
 
 
 def test_an_instruction_set_that_the_cpu_lacks_is_bad_input():
-    with tw.config(isa=next(name for name, isa in INSTRUCTION_SETS.items() if isa not in available())):
+    with tw.config(isa=next(name for name in INSTRUCTION_SETS if name not in [isa.name for isa in available()])):
         assert "lacks the instruction set" in refusal("8 8 8")

@@ -2,17 +2,19 @@
 
 import dataclasses
 import json
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
+from rich.table import Column, Table
 
 from tilewright import settings
 from tilewright.cli.status import FAILED, refusing_bad_input
 from tilewright.suite import bench as cpu_bench
+from tilewright.suite import stencil_bench
 from tilewright.suite.bench import ROUNDS, STANDARD_CASES, Case, Result
 
 if TYPE_CHECKING:
@@ -26,16 +28,24 @@ def bench(
         list[int] | None,
         typer.Argument(metavar="[M N K]", help="Multiply M x K by K x N. Without them: three standard products."),
     ] = None,
+    stencil: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Time a stencil instead: sweep, heat2d, heat3d or all. Sides may follow."),
+    ] = None,
     dtype: Annotated[str | None, typer.Option(help="float32 or float64 (the default for M N K).")] = None,
     threads: Annotated[str | None, typer.Option(help="A count, or a list such as 1,2,4 for a scaling table.")] = None,
     arithmetic: Annotated[str | None, typer.Option(help="classical, guarded (the default) or fast.")] = None,
     device: Annotated[str | None, typer.Option(help="cpu, or cuda or cuda:N to compare with cuBLAS.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:
-    """Time a product, verify it and compare it with NumPy. Exits 1 if a result is wrong."""
+    """Time a product beside NumPy, or a stencil, and verify it. Exits 1 if a result is wrong."""
     with refusing_bad_input(), settings.config(device=device) as chosen:
-        suite, show = _suite(chosen.device)
-        cases = _cases(shape, dtype)
+        if dtype not in (None, *_DTYPES):
+            raise ValueError(f"--dtype must be {' or '.join(_DTYPES)}, not {dtype!r}")
+        if stencil is not None and (arithmetic or chosen.device != "cpu"):
+            raise ValueError("--stencil measures the CPU, and takes no --arithmetic")
+        suite, show = _suite(chosen.device) if stencil is None else (stencil_bench, _print_stencils)
+        cases = _cases(shape, dtype) if stencil is None else stencil_bench.cases(stencil, shape or (), dtype)
         if chosen.device != "cpu" and "," in (threads or ""):
             raise ValueError("--threads takes one count on a GPU, where it limits the threads that copy")
         counts = [None] if threads is None else threads.split(",")
@@ -66,8 +76,6 @@ def _suite(device: str) -> tuple[Any, Any]:
 
 
 def _cases(shape: list[int] | None, dtype: str | None) -> list[Case]:
-    if dtype not in (None, *_DTYPES):
-        raise ValueError(f"--dtype must be {' or '.join(_DTYPES)}, not {dtype!r}")
     if not shape:
         return [dataclasses.replace(case, dtype=dtype or case.dtype) for case in STANDARD_CASES]
     if len(shape) != 3 or min(shape) < 1:
@@ -80,43 +88,62 @@ def _duration(seconds: float) -> str:
     return f"{seconds / size:.3g} {unit}"
 
 
-def _table(*headings: str) -> Table:
-    return Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+def _table(rows: Sequence[dict[str, str]]) -> Table:
+    """Columns lie one space apart, so that the widest table fits in 80."""
+    columns = (Column(heading, justify="right") for heading in rows[0])
+    table = Table(*columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+    for row in rows:
+        table.add_row(*row.values())
+    return table
+
+
+def _scaling_table(runs: Sequence[Result | stencil_bench.Result], figures: Callable[[Any], dict[str, str]]) -> Table:
+    """A row for each thread count, with the columns that `figures` gives."""
+    rows = [
+        {"threads": str(run.threads), "median": _duration(run.seconds), "spread": f"{run.spread:.1%}"}
+        | figures(run)
+        | ({"speed-up": f"{runs[0].seconds / run.seconds:.2f}x"} if len(runs) > 1 else {})
+        | {"verified": "yes" if run.verified else "WRONG"}
+        for run in runs
+    ]
+    return _table(rows)
 
 
 def _print(machine: dict[str, str], results: list[Result]) -> None:
+    def figures(run: Result) -> dict[str, str]:
+        return {
+            ("effective\n" if run.effective else "") + "GFLOP/s": f"{run.gflops:.1f}",
+            "of FMA\npeak": f"{run.share_of_peak:.0%}",
+            "NumPy\nGFLOP/s": f"{run.numpy_gflops:.1f}",
+            "ratio to\nNumPy": f"{run.ratio_to_numpy:.2f}x",
+        }
+
     console = Console(markup=False, highlight=False)
     console.print("{cpu}, {isa}\nNumPy {numpy} on {numpy_blas}, kernel {numpy_kernel}".format(**machine))
     for case in dict.fromkeys(result.case for result in results):
         runs = [result for result in results if result.case == case]
-        rate = "effective GFLOP/s" if runs[0].effective else "GFLOP/s"
-        table = _table("threads")
-        for heading in (
-            "median",
-            "spread",
-            rate.replace(" ", "\n"),
-            "of FMA\npeak",
-            "NumPy\nGFLOP/s",
-            "ratio to\nNumPy",
-        ):
-            table.add_column(heading, justify="right")
-        if len(runs) > 1:
-            table.add_column("speed-up", justify="right")
-        table.add_column("verified")
-        for run in runs:
-            figures = [_duration(run.seconds), f"{run.spread:.1%}", f"{run.gflops:.1f}", f"{run.share_of_peak:.0%}"]
-            figures += [f"{run.numpy_gflops:.1f}", f"{run.ratio_to_numpy:.2f}x"]
-            scaling = [f"{runs[0].seconds / run.seconds:.2f}x"] if len(runs) > 1 else []
-            table.add_row(str(run.threads), *figures, *scaling, "yes" if run.verified else "WRONG")
         paths = ", ".join(f"{share:.0%} {name}" for name, share in runs[0].paths.items() if share)
-        console.print(f"\n{case}, {runs[0].arithmetic}; tiles: {paths}", table)
+        console.print(f"\n{case}, {runs[0].arithmetic}; tiles: {paths}", _scaling_table(runs, figures))
+
+
+def _print_stencils(machine: dict[str, str], results: list[stencil_bench.Result]) -> None:
+    def figures(run: stencil_bench.Result) -> dict[str, str]:
+        return {
+            "Gpoint/s": f"{run.gpoints:.2f}",
+            ("effective\n" if run.effective else "") + "GB/s": f"{run.gbytes:.1f}",
+            "x += y\nGB/s": f"{run.stream_gbytes:.1f}",
+        }
+
+    console = Console(markup=False, highlight=False)
+    console.print("{cpu}, {isa}".format(**machine))
+    for case in dict.fromkeys(result.case for result in results):
+        console.print(f"\n{case}", _scaling_table([result for result in results if result.case == case], figures))
 
 
 def _print_device(machine: dict[str, str], results: list["DeviceResult"]) -> None:
     console = Console(markup=False, highlight=False)
     console.print("{gpu}, CUDA {cuda}, PyTorch {torch}".format(**machine))
     for run in results:
-        table = _table()
         figures = {
             "copy in": _duration(run.copy_in_seconds),
             "kernel": _duration(run.kernel_seconds),
@@ -127,7 +154,4 @@ def _print_device(machine: dict[str, str], results: list["DeviceResult"]) -> Non
             "ratio to\ncuBLAS": f"{run.ratio_to_cublas:.2f}x",
             "verified": "yes" if run.verified else "WRONG",
         }
-        for heading in figures:
-            table.add_column(heading, justify="right")
-        table.add_row(*figures.values())
-        console.print(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", table)
+        console.print(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", _table([figures]))

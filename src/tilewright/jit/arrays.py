@@ -8,7 +8,6 @@ from llvmlite import ir
 from tilewright.jit.records import Record
 from tilewright.jit.values import (
     ADDRESS,
-    BIT,
     INDEX,
     INT,
     VOID,
@@ -19,34 +18,48 @@ from tilewright.jit.values import (
     builder,
     constant,
     declared,
-    maximum,
-    minimum,
 )
 from tilewright.jit.vectors import Vectors
+
+_WRITEABLE, _WARNS_ON_WRITE = 0x400, 1 << 31
+
+
+def items_of(python_tuple: Pointer) -> Pointer:
+    """The addresses of the objects in a tuple."""
+    return python_tuple.plus_bytes(tuple.__basicsize__).to(INDEX)
+
+
+def type_of(address: Value) -> Value:
+    """The address of a Python object's type, which is the last field of its head."""
+    return Pointer.at(address + object.__basicsize__).to(INDEX)[-1]
 
 
 class Array(Record):
     """The fields of a `PyArrayObject`, which are part of NumPy's ABI. Reading them here is quicker than in Python."""
 
     data: Pointer
-    dimensions: Value  # only the low half
+    _dimensions: Value  # a C int, and padding
     shape: Pointer
     strides: Pointer
+    base: Value
+    dtype: Value
+    _flags: Value  # likewise
 
     @staticmethod
     def item(items: Pointer, index: Number) -> "Array":
-        """One array of a Python tuple."""
-        address = items.plus_bytes(tuple.__basicsize__).to(INDEX)[index]
-        return Array(Pointer.at(address + object.__basicsize__))
+        """One array from a list of objects' addresses."""
+        return Array(Pointer.at(items.to(INDEX)[index] + object.__basicsize__))
+
+    @property
+    def dimensions(self) -> Value:
+        return self.place("_dimensions").to(INT)[0].convert(INDEX)
+
+    @property
+    def is_writeable(self) -> Value:
+        return self.place("_flags").to(INT)[0].convert(INDEX) & (_WRITEABLE | _WARNS_ON_WRITE) == _WRITEABLE
 
     def stride(self, axis: int) -> Value:
         return self.strides.to(INDEX)[axis]
-
-
-def lanes_below(count: Value, lanes: int) -> Value:
-    """A mask of the first `count` lanes, for any count. The scalar pipes make it, which vector loops leave idle."""
-    bits = (constant(1) << minimum(maximum(count, 0), lanes)) - 1
-    return bits.convert(ir.IntType(lanes)).reinterpret(ir.VectorType(BIT, lanes))
 
 
 @dataclass(frozen=True)

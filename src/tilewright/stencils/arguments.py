@@ -15,7 +15,17 @@ _OVERLAP_WORK = 10_000  # NumPy's exact test can take exponential time
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, numbers.Real | np.bool_) or (type(value) is np.ndarray and value.ndim == 0)
+    if type(value) is np.ndarray:
+        return value.ndim == 0 and value.dtype.kind in "biuf"
+    return isinstance(value, (float, numbers.Real, np.bool_))
+
+
+def _other_array(name: str, value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array: pass its data and its mask as two arguments")
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{name} must be an array or a real number, not {type(value).__name__}: try np.asarray")
+    return value
 
 
 class Arguments:
@@ -23,32 +33,32 @@ class Arguments:
 
     def __init__(self, names: Sequence[str], values: Sequence[Any]) -> None:
         self.names, self.values = names, values
-        given = {number: value for number, value in enumerate(values) if not _is_scalar(value)}
-        for number, value in given.items():
-            if isinstance(value, np.ma.MaskedArray):
-                raise TypeError(f"{names[number]} is a masked array: pass its data and its mask as two arguments")
-            if not hasattr(value, "__dlpack__"):
-                kind = type(value).__name__
-                raise TypeError(f"{names[number]} must be an array or a real number, not {kind}: try np.asarray")
+        given: dict[int, Any] = {}
+        for number, value in enumerate(values):
+            if type(value) is np.ndarray and value.ndim:
+                given[number] = value
+            elif not _is_scalar(value):
+                given[number] = _other_array(names[number], value)
         if not given:
             raise TypeError("a stencil needs at least one array among its arguments")
-        self.backend = backends.choose(given.values())
-        self.arrays = {number: self.backend.view(value, False) for number, value in given.items()}
-        self.footprints = {number: self.backend.footprint(array) for number, array in self.arrays.items()}
-        self._first = next(iter(given))
+        self.backend = backend = backends.choose(given.values())
+        self.arrays: dict[int, Any] = {}
+        self.footprints: dict[int, np.ndarray] = {}
+        kinds: list[Kind] = []
+        for number, value in enumerate(values):
+            if number in given:
+                array = self.arrays[number] = backend.view(value, False)
+                footprint = self.footprints[number] = backend.footprint(array)
+                if footprint.dtype not in _DTYPES:
+                    expected = "float32, float64, integers and booleans in native byte order"
+                    raise TypeError(f"{names[number]} is {footprint.dtype}, and stencils read {expected}: use astype")
+                kinds.append(footprint.dtype)
+            else:
+                kinds.append(float if type(value) is float or np.asarray(value).dtype.kind != "b" else bool)
+        self.kinds, self._first = tuple(kinds), next(iter(given))
         self.shape = self.footprints[self._first].shape
         if not 1 <= len(self.shape) <= 3:
             raise ValueError(f"{names[self._first]} has {len(self.shape)} dimensions, and stencils take 1 to 3")
-        self.kinds = tuple(map(self._kind, range(len(values))))
-
-    def _kind(self, number: int) -> Kind:
-        dtype = (self.footprints[number] if number in self.arrays else np.asarray(self.values[number])).dtype
-        if number not in self.arrays and (dtype.kind in "biuf" or isinstance(self.values[number], numbers.Real)):
-            return bool if dtype.kind == "b" else float
-        if dtype not in _DTYPES:
-            expected = "float32, float64, integers and booleans in native byte order"
-            raise TypeError(f"{self.names[number]} is {dtype}, and stencils read {expected}: use astype")
-        return dtype
 
     def check_shapes(self, traced: Traced) -> None:
         for number, footprint in self.footprints.items():

@@ -15,7 +15,7 @@ Report = Callable[[int, Any], object]  # hears the steps taken so far, and the r
 _REPORT_SECONDS = 0.25
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Iterated:
     """What `iterate` reached."""
 
@@ -46,7 +46,7 @@ def whole_number(name: str, value: Any, least: int) -> int:
     return number
 
 
-@dataclass(frozen=True)
+@dataclass
 class Schedule:
     first_step: int
     steps: int
@@ -55,7 +55,8 @@ class Schedule:
 
     def run(self, evolution: Evolution, report: Report | None) -> tuple[int, tuple[float, ...], bool]:
         """The steps taken, the last reductions, and whether they converged. Reports do not change the outcome."""
-        done, reductions = 0, tuple[float, ...]()
+        reductions: tuple[float, ...] = ()
+        done = 0
         check_every = self.steps if self.tol is None else self.check_every
         stride = 1 if report else self.steps
         while done < self.steps:
@@ -76,11 +77,11 @@ class Schedule:
 
 
 @contextmanager
-def reporting(progress: bool | Report, name: str, steps: int, result: Callable[[Any], Any]) -> Iterator[Report | None]:
-    """What to call after some steps: the user's own function, a bar on standard error, or nothing."""
+def reporting(progress: bool | Report, name: str, steps: int, result: Callable[[Any], Any]) -> Iterator[Report]:
+    """What to call after some steps: the user's own function, or one that draws a bar on standard error."""
     if callable(progress):
         yield lambda done, reductions: progress(done, result(reductions))
-    elif progress:
+    else:
         from rich.console import Console
         from rich.progress import Progress
 
@@ -92,5 +93,3 @@ def reporting(progress: bool | Report, name: str, steps: int, result: Callable[[
                 display.update(bar, completed=done, description=f"{name}: step {done}{residual}")
 
             yield draw
-    else:
-        yield None

@@ -10,6 +10,8 @@ from typing import Any, overload
 import numpy as np
 
 from tilewright import dlpack
+from tilewright.cpu.stencils import launch as cpu
+from tilewright.cpu.stencils.replay import Replay
 from tilewright.expression import MODES, Form
 from tilewright.stencils.arguments import Arguments
 from tilewright.stencils.iteration import Iterated, Report, Schedule, reporting, whole_number
@@ -25,7 +27,7 @@ class Stencil:
     def __init__(self, function: Callable[..., Any], mode: str | Sequence[str], cval: float) -> None:
         if not callable(function):
             raise TypeError(f"tw.stencil takes a function, not {function!r}: write @tw.stencil(mode=...)")
-        self.mode, self.cval = mode if isinstance(mode, str) else tuple(mode), float(cval)
+        self._mode, self._cval = mode if isinstance(mode, str) else tuple(mode), float(cval)
         for each in [mode] if isinstance(mode, str) else mode:
             if each not in MODES:
                 raise ValueError(f"mode must be one of {', '.join(MODES)}, not {each!r}")
@@ -37,16 +39,41 @@ class Stencil:
             raise TypeError(f"{self._name} must name each of its parameters: a stencil takes no *args or **kwargs")
         self._names = tuple(self._signature.parameters)
         self._positional = sum(parameter.kind != parameter.KEYWORD_ONLY for parameter in parameters)
+        self._required = {each.name for each in list(parameters)[: self._positional] if each.default is each.empty}
+        self._replay: tuple[Watch, Traced, Replay] | None = None
+        self._latest: object = None
+        self._streak = 0
         self._traces: dict[tuple[int, tuple[Kind, ...]], tuple[Watch, Traced]] = {}
         self._forms: dict[Form, Form] = {}  # one object for each value, so that back ends find theirs quickly
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Any:
         """One sweep. Returns the reduction of what the function returns. `step=` sets what `tw.step()` gives."""
-        step = 0 if "step" in self._names else whole_number("step", keywords.pop("step", 0), 0)
-        arguments = self._bind(values, keywords)
-        traced = self._traced(arguments)
+        step = 0
+        if keywords or not len(values) == self._positional == len(self._names):
+            step = 0 if "step" in self._names else whole_number("step", keywords.pop("step", 0), 0)
+            values = self._bind(values, keywords)
+        if self._replay and not step:
+            watch, traced, replay = self._replay
+            if watch.unchanged() and (reductions := replay.run(values)) is not None:
+                return traced.result(reductions)
+        arguments = Arguments(self._names, values)
+        watch, traced = self._traced(arguments)
         outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
-        return traced.result(arguments.backend.sweep(traced.form, inputs, outputs, arguments.scalars(traced), step))
+        arrays = inputs + outputs
+        reductions = arguments.backend.sweep(traced.form, inputs, outputs, arguments.scalars(traced), step)
+        if arguments.backend is cpu and watch.complete and not step:
+            self._record(watch, traced, values, arrays)
+        return traced.result(reductions)
+
+    def _record(self, watch: Watch, traced: Traced, values: Sequence[Any], arrays: Sequence[Any]) -> None:
+        """After two like sweeps in a row on the CPU, let further ones skip Python's checks."""
+        launch, numbers = cpu.launch_for(traced.form, arrays), (*traced.inputs, *traced.outputs)
+        self._streak, self._latest = (self._streak + 1 if launch is self._latest else 1), launch
+        in_place = all(array is values[number] for array, number in zip(arrays, numbers, strict=True))
+        # Ever more rarely, because arguments that overlap come this way however often they are recorded.
+        is_due = self._streak > 1 and self._streak.bit_count() == 1
+        if is_due and in_place and isinstance(launch, cpu.Launch) and Replay.suits(values):
+            self._replay = watch, traced, Replay(launch, values, (*numbers, *traced.scalars), traced.outputs)
 
     def iterate(
         self,
@@ -75,51 +102,49 @@ class Stencil:
             whole_number("check_every", check_every, 1),
         )
         fields = self._fields(len(grids), others)
-        arguments = self._bind((*grids[:fields], *grids), others)
-        traced = self._traced(arguments)
-        evolving = range(fields, fields + len(grids))
-        self._check_scheme(arguments, traced, evolving)
+        arguments = Arguments(self._names, self._bind((*grids[:fields], *grids), others))
+        _, traced = self._traced(arguments)
         if tol is not None and not (tol >= 0 and traced.form.reductions):
-            raise ValueError(
-                f"tol must not be negative, and needs {self._name} to return a residual to compare it with"
-            )
-
-        fixed = [number for number in traced.inputs if number >= evolving.stop]
-        form = self._stepping_form(traced, (*evolving, *fixed), arguments.kinds)
-        start, constant = ([arguments.arrays[number] for number in numbers] for numbers in (evolving, fixed))
-        evolution = arguments.backend.evolve(form, start, constant, arguments.scalars(traced))
-        with reporting(progress, self._name, steps, traced.result) as report:
-            done, reductions, converged = schedule.run(evolution, report)
+            raise ValueError(f"tol must not be negative, and needs {self._name} to return a residual to compare with")
+        if not (scheme := traced.schemes.get(evolving := range(fields, fields + len(grids)))):
+            scheme = traced.schemes[evolving] = self._scheme(traced, arguments.kinds, evolving)
+        inputs = [arguments.arrays[number] for number in scheme.inputs]
+        start, fixed = inputs[: len(grids)], inputs[len(grids) :]
+        evolution = arguments.backend.evolve(scheme.form, start, fixed, arguments.scalars(traced))
+        if progress:
+            with reporting(progress, self._name, steps, traced.result) as report:
+                done, reductions, converged = schedule.run(evolution, report)
+        else:
+            done, reductions, converged = schedule.run(evolution, None)
         results = [
-            dlpack.like(model, grid) if dlpack.is_foreign(model) else grid
+            dlpack.like(model, grid) if type(model) is not np.ndarray and dlpack.is_foreign(model) else grid
             for model, grid in zip(grids, evolution.grids(), strict=True)
         ]
         return Iterated(tuple(results), done, traced.result(reductions) if done else None, converged)
 
-    def _bind(self, values: Sequence[Any], keywords: dict[str, Any]) -> Arguments:
-        if keywords or not len(values) == self._positional == len(self._names):
-            try:
-                bound = self._signature.bind(*values, **keywords)
-            except TypeError as error:
-                raise TypeError(f"{self._name}{self._signature}: {error}") from None
-            bound.apply_defaults()
-            values = tuple(bound.arguments.values())
-        return Arguments(self._names, values)
+    def _bind(self, values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter, in order."""
+        rest = self._names[len(values) :]
+        if len(values) <= self._positional and keywords.keys() == set(rest):
+            return (*values, *map(keywords.get, rest))
+        try:
+            bound = self._signature.bind(*values, **keywords)
+        except TypeError as error:
+            raise TypeError(f"{self._name}{self._signature}: {error}") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
 
-    def _traced(self, arguments: Arguments) -> Traced:
-        dimensions = len(arguments.shape)
-        known = self._traces.get((dimensions, arguments.kinds))
-        if known and known[0].unchanged():
-            traced = known[1]
-        else:
+    def _traced(self, arguments: Arguments) -> tuple[Watch, Traced]:
+        key = len(arguments.shape), arguments.kinds
+        known = self._traces.get(key)
+        if not known or not known[0].unchanged():
             watch = known[0] if known and not known[0].complete else Watch(self._function)
-            traced = self._trace(dimensions, arguments.kinds)
-            self._traces[dimensions, arguments.kinds] = watch, traced
-        arguments.check_shapes(traced)
-        return traced
+            known = self._traces[key] = watch, self._trace(*key)
+        arguments.check_shapes(known[1])
+        return known
 
     def _trace(self, dimensions: int, kinds: tuple[Kind, ...]) -> Traced:
-        modes = (self.mode,) * dimensions if isinstance(self.mode, str) else self.mode
+        modes = (self._mode,) * dimensions if isinstance(self._mode, str) else self._mode
         if len(modes) != dimensions:
             raise ValueError(f"{self._name} has {len(modes)} modes for {dimensions} axes: give one, or one for each")
 
@@ -127,36 +152,36 @@ class Stencil:
             keywords = dict(zip(self._names[self._positional :], values[self._positional :], strict=True))
             return self._function(*values[: self._positional], **keywords)
 
-        traced = trace(call, dict(zip(self._names, kinds, strict=True)), modes, self.cval)
+        traced = trace(call, dict(zip(self._names, kinds, strict=True)), modes, self._cval)
         if not traced.outputs and not traced.form.reductions:
             raise ValueError(f"{self._name} writes no array and returns nothing: assign to a point, as in new[0] = ...")
         if traced.form not in self._forms and len(self._forms) == _MANY_FORMS:
             message = f"{self._name} is compiled anew whenever a value that it uses changes: pass it as an argument"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
+        if not traced.outputs and not traced.inputs:
+            raise ValueError(f"{self._name} neither reads nor writes an array, so it has no grid to sweep")
         return replace(traced, form=self._forms.setdefault(traced.form, traced.form))
 
     def _fields(self, grids: int, others: dict[str, Any]) -> int:
         """How many new grids a step makes: as many as there are parameters left without a value."""
-        parameters = list(self._signature.parameters.values())[: self._positional]
-        fields = sum(each.name not in others and each.default is each.empty for each in parameters) - grids
+        fields = len(self._required.difference(others)) - grids
         if fields < 1 or grids < 1 or grids % fields:
             raise TypeError(self._usage())
         return fields
 
-    def _check_scheme(self, arguments: Arguments, traced: Traced, evolving: range) -> None:
-        fields = evolving.start
-        if traced.outputs != tuple(range(fields)) or any(number not in arguments.arrays for number in evolving):
+    def _scheme(self, traced: Traced, kinds: Sequence[Kind], evolving: range) -> Traced:
+        """The stencil as one step of many: its inputs are the evolving grids, and then the fixed arrays."""
+        fields, dtypes = evolving.start, {n: kind for n, kind in enumerate(kinds) if isinstance(kind, np.dtype)}
+        if traced.outputs != tuple(range(fields)) or not dtypes.keys() >= set(evolving):
             raise TypeError(self._usage())
         for number in evolving:
-            if (kind := arguments.kinds[number]) != (newer := arguments.kinds[number - fields]):
-                names = self._names[number], self._names[number - fields]
-                raise TypeError(f"{names[1]} becomes {names[0]}, so they need one dtype, not {newer} and {kind}")
-
-    def _stepping_form(self, traced: Traced, inputs: Sequence[int], kinds: Sequence[Kind]) -> Form:
-        """A new grid starts as a copy of the newest, so reading the one is reading the other."""
-        fields = len(traced.outputs)
-        form = traced.rewired(inputs, {field: fields + field for field in range(fields)}).form
-        return replace(form, inputs=tuple(np.dtype(kinds[number]).name for number in inputs))
+            if (older := dtypes[number]) != (newer := dtypes[number - fields]):
+                names = self._names[number - fields], self._names[number]
+                raise TypeError(f"{names[0]} becomes {names[1]}, so they need one dtype, not {newer} and {older}")
+        inputs = (*evolving, *(number for number in traced.inputs if number >= evolving.stop))
+        # A new grid starts as a copy of the newest, so reading the one is reading the other.
+        scheme = traced.rewired(inputs, {field: fields + field for field in range(fields)})
+        return replace(scheme, form=replace(scheme.form, inputs=tuple(dtypes[number].name for number in inputs)))
 
     def _usage(self) -> str:
         return (

@@ -177,6 +177,12 @@ def _remainder(a: Term, b: Term) -> Term:
     return apply("where", rest == 0, apply("copysign", rest, b), apply("where", (rest < 0) ^ (b < 0), rest + b, rest))
 
 
+def _floor_divide(a: Term, b: Term) -> Term:
+    rest = apply("fmod", a, b)
+    quotient = (a - rest) / b - ((rest != 0) & ((rest < 0) ^ (b < 0)))
+    return apply("where", b == 0, a / b, apply("rint", quotient))
+
+
 _BITWISE = {"invert": "logical_not"} | {f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "xor")}
 _POWERS: dict[float, Callable[[Term], Term]] = {
     -2: lambda x: 1 / x / x,
@@ -197,7 +203,7 @@ _DERIVED: dict[str, Callable[..., Term]] = {
     "fmin": lambda a, b: apply("where", (a < b) | (b != b), a, b),
     "fmax": lambda a, b: apply("where", (a > b) | (b != b), a, b),
     "remainder": _remainder,
-    "floor_divide": lambda a, b: apply("where", b == 0, a / b, apply("rint", (a - a % b) / b)),
+    "floor_divide": _floor_divide,
     "heaviside": lambda x, middle: apply("where", x == 0, middle, apply("maximum", apply("sign", x), 0)),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,

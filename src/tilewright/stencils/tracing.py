@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,6 +24,7 @@ class Traced:
     scalars: tuple[int, ...]
     returns_tuple: bool
     lines: Mapping[int, tuple[str, int]]  # where each array is first indexed
+    schemes: dict[range, "Traced"] = field(default_factory=dict, init=False)  # `iterate`'s, by the evolving parameters
 
     def result(self, reductions: tuple[float, ...]) -> Any:
         """The reductions, in the shape in which the function returned them."""

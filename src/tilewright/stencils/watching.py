@@ -7,7 +7,6 @@ reach anything else, such as a list, an array or an object, is traced at every c
 
 import dis
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -43,8 +42,7 @@ def _names(code: CodeType) -> tuple[set[str], set[str]] | None:
 
 class Watch:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._readers: list[Callable[[], Any]] = []
-        self._values: list[Any] = []
+        self._watched: list[tuple[Callable[[], Any], Any]] = []
         self._holders: list[ModuleType | FunctionType] = []
         self._attributes: set[str] = set()
         try:
@@ -53,12 +51,14 @@ class Watch:
             self.complete = False
 
     def unchanged(self) -> bool:
-        return self.complete and all(map(operator.is_, map(operator.call, self._readers), self._values))
+        for reader, value in self._watched:
+            if reader() is not value:
+                return False
+        return self.complete
 
     def _watch(self, reader: Callable[..., Any], *arguments: Any) -> Any:
-        self._readers.append(functools.partial(reader, *arguments))
-        self._values.append(reader(*arguments))
-        return self._values[-1]
+        self._watched.append((functools.partial(reader, *arguments), value := reader(*arguments)))
+        return value
 
     def _is_fixed(self, value: Any) -> bool:
         if type(value) in _IMMUTABLE or isinstance(value, np.number | np.bool_):

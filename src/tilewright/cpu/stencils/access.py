@@ -10,7 +10,7 @@ from enum import Enum
 from tilewright.cpu.stencils.formula import literal
 from tilewright.expression import Constant
 from tilewright.jit import Pointer, Value, Variable, Vectors, maximum, minimum, select, shuffle, when
-from tilewright.jit.arrays import Elements, lanes_below
+from tilewright.jit.arrays import Elements
 
 
 class Spacing(Enum):
@@ -46,7 +46,7 @@ def neighbour(index: Value, offset: int, length: Value, mode: str) -> tuple[Valu
     return Value(place.ir), ~outside if mode == "constant" else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
     """One row of one array."""
 
@@ -70,7 +70,10 @@ class Row:
         if mode == "interior" or offset == 0:
             values = self.read(first, dtype, mask)
         else:
-            inside = ~lanes_below(-first, lanes) if offset < 0 else lanes_below(self.length - first, lanes)
+            if offset < 0:
+                inside = ~self.elements.first(maximum(-first, 0))
+            else:
+                inside = self.elements.first(minimum(self.length - first, lanes))
             if mode == "constant":
                 values = select(inside, self.read(first, dtype, mask & inside), beyond)
             elif self.spacing is Spacing.DENSE:
@@ -117,6 +120,30 @@ class Row:
             return values
         kind = Elements.named(dtype, self.elements.lanes).type
         return values != 0 if dtype == "bool" else self.elements.as_floats(values, kind)
+
+
+class Window:
+    """Three neighbouring vectors of a dense row, sliding along it in registers.
+
+    A load of 64 bytes at an offset always straddles two cache lines. Cutting the vector out of these is cheaper.
+    """
+
+    def __init__(self, row: Row, x: Value) -> None:
+        self._row, self._lanes = row, row.elements.lanes
+        self._before, self._here, self._after = (Variable(self._load(x + each * self._lanes)) for each in (-1, -1, 0))
+
+    def _load(self, x: Value) -> Value:
+        return self._row.elements.load(self._row.start + x)
+
+    def slide_to(self, x: Value) -> None:
+        self._before.set(self._here)
+        self._here.set(self._after)
+        self._after.set(self._load(x + self._lanes))
+
+    def read(self, offset: int) -> Value:
+        if offset < 0:
+            return shuffle(self._before, range(self._lanes + offset, 2 * self._lanes + offset), self._here)
+        return shuffle(self._here, range(offset, self._lanes + offset), self._after)
 
 
 def _integers(lanes: int) -> Vectors:

@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from tilewright.cpu.stencils.kernel import Box
+from tilewright.cpu.stencils.lookahead import Lookahead
 from tilewright.jit import (
     FLOAT64,
     INDEX,
@@ -66,6 +67,7 @@ class Program(Record):
     arrays: Value  # inputs and outputs of one step
     levels: Value  # of an evolution, or 0
     reductions: Value
+    lanes: Value
 
     def axis(self, number: Value | int) -> Axis:
         return Axis.element(self.pointer, number)
@@ -109,6 +111,11 @@ class _Part:
         with loop(stop, self.start, self.tile, only_while=outcome.running) as corner:
             yield corner
 
+    def footprint(self, corner: Value, steps: Value) -> tuple[Value, Value]:
+        """The first of the points that a tile touches in all its steps, and their number."""
+        start = maximum(corner - steps * self.skew, 0)
+        return start, maximum(minimum(corner + self.tile + self.skew, self.length) - start, 1)
+
     @contextmanager
     def spans(self, corner: Value, step: Value) -> Iterator[tuple[Value, Value]]:
         """The points of a tile in one step: none, one span, or two if they wrap round the end."""
@@ -124,6 +131,16 @@ class _Part:
             start.set(0)
 
 
+def _aim(cursor: Lookahead, parts: list[_Part], corner: tuple[Value, ...], steps: Value, lanes: Value) -> None:
+    """Point the cursor at the planes of the next tile, at a speed that gets through them while this one is done."""
+    (planes, rows, columns), (z, y, x) = parts, corner
+    (row, height), (column, width) = rows.footprint(y, steps), columns.footprint(x, steps)
+    slices = maximum(steps * minimum(rows.tile, rows.length) // height, 1)
+    cursor.update(plane=z + planes.tile + planes.skew, row=row, first_row=row, stop_row=row + height)
+    cursor.update(column=column, first_column=column, stop_column=column + width, slice=(width - 1) // slices + 1)
+    cursor.pace = (cursor.slice * lanes - 1) // minimum(columns.tile, columns.length) + 1
+
+
 @routine
 def _do_part(job: _Round, task: Value) -> None:
     program, outcome = Program(job.program), Outcome(job.outcome)
@@ -136,6 +153,8 @@ def _do_part(job: _Round, task: Value) -> None:
     box.reductions = job.reductions.to(FLOAT64) + task * program.reductions
     steps, levels = job.steps, program.levels
     with columns.tiles(steps, outcome) as x, rows.tiles(steps, outcome) as y, planes.tiles(steps, outcome) as z:
+        with when(steps > 1):
+            _aim(box.lookahead, parts, (z, y, x), steps, program.lanes)
         with loop(steps) as step, ExitStack() as spans:
             for number, (part, corner) in enumerate(zip(parts, (z, y, x), strict=True)):
                 start, stop = spans.enter_context(part.spans(corner, step))
@@ -158,14 +177,14 @@ def take_steps(
     age: Value,
     steps: Value,
 ) -> None:
-    """`arrays` is a tuple of each step's inputs and outputs. Each zone leaves its own `reductions`."""
+    """`arrays` lists the addresses of each step's inputs and outputs. Each zone leaves its own `reductions`."""
     outcome, done = Outcome.local(status=0), Variable(0)
     job = _Round.local(program=program.pointer, arrays=arrays, scalars=scalars, reductions=reductions)
     job.outcome = outcome.pointer
     with gil_released(program.releases_gil != 0), repeat(lambda: (done < steps) & outcome.running()):
         passes = (steps - done + program.depth - 1) // program.depth
         job.update(first_step=first_step + done, age=age + done, steps=(steps - done + passes - 1) // passes)
-        with loop(select(job.steps > 1, 8, 1)) as seams:
+        with loop(select((job.steps > 1) & (program.threads > 1), 8, 1)) as seams:
             job.seams = seams
             tasks = job.parts(0) * job.parts(1) * job.parts(2)
             run_tasks(Pointer.at(constant(_do_part.address())), job.pointer, tasks, program.threads, outcome)

@@ -133,6 +133,7 @@ def _widened(values: Value) -> Value:
 
 
 def _folded(combine: Callable[[Value, Value], Value], values: Value) -> Value:
+    """Lanes meet their opposites, so a rotation of them gives the same result."""
     while (half := values.type.count // 2) > 1:
         values = combine(shuffle(values, range(half)), shuffle(values, range(half, 2 * half)))
     return functools.reduce(combine, lanes_of(values))

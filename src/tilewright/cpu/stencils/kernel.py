@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from tilewright.cpu.stencils.access import Row, Spacing, indices, neighbour
+from tilewright.cpu.stencils.access import Row, Spacing, Window, indices, neighbour
 from tilewright.cpu.stencils.formula import Extreme, Formula, Scope, Sum
+from tilewright.cpu.stencils.lookahead import Lookahead
 from tilewright.expression import IDENTITIES, Form, Index, Load, Scalar, Step
 from tilewright.jit import (
     FLOAT64,
@@ -29,7 +30,8 @@ from tilewright.jit import (
     select,
     when,
 )
-from tilewright.jit.arrays import Array, Elements, lanes_below
+from tilewright.jit.arrays import Array, Elements
+from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
 # The driver always has three loops. A grid with fewer axes uses these of them.
@@ -45,6 +47,7 @@ class Kernel:
     order: tuple[int, ...]  # the axes, from the outermost loop to the row
     spacings: tuple[Spacing, ...]  # of the inputs, and then of the outputs
     evolving: bool  # whether it can copy the points that it does not update
+    looks_ahead: bool = False  # see `lookahead`
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -58,12 +61,13 @@ class Kernel:
 class Box(Record):
     starts: Pointer  # for each of the driver's loops
     stops: Pointer
-    arrays: Pointer  # a tuple, which holds the inputs and then the outputs from item `first_array` on
+    arrays: Pointer  # addresses of NumPy arrays: the inputs and then the outputs, from number `first_array` on
     first_array: Value
     scalars: Pointer
     step: Value
     copies_border: Value  # whether to fill the points that are not updated from the first inputs
     reductions: Pointer
+    lookahead: Lookahead
 
 
 class _Sweep:
@@ -88,6 +92,13 @@ class _Sweep:
         ]
         self.updated = [(self.inner if self.form.modes[axis] == "interior" else self.whole)[axis] for axis in axes]
 
+        # Where the first and the last vector that need no mask may start.
+        self.sliding, (start, stop) = self._sliding(), self.inner[self.along]
+        if self.sliding:
+            start, stop = maximum(start, self.lanes), minimum(stop, self.shape[self.along] - self.lanes)
+        self.plain = start, stop - self.lanes
+
+        self.pace = box.lookahead.pace if kernel.looks_ahead else 0
         self.formula = Formula(self.form, self.along, self.lanes, kernel.isa.vector_bytes)
         self.reducers = [self._reducer(kind, node) for kind, node in self.form.reductions]
 
@@ -139,27 +150,64 @@ class _Sweep:
 
     def _update_row(self, place: dict[int, Value]) -> None:
         sources, targets = self._sources(place), [self._row(output, place) for output in self.outputs]
-        (start, stop), (plain_start, plain_stop) = self.updated[self.along], self.inner[self.along]
+        (start, stop), (first_plain, last_plain) = self.updated[self.along], self.plain
         if (exist := _all([row.exists for row in sources.values()])) is not None:
-            plain_stop = select(exist, plain_stop, 0)
-        # A sum's bits depend on which points share a lane, and must not depend on where an array happens to lie.
-        phase = targets[0].start.address // targets[0].elements.size if targets and not self.reducers else 0
+            last_plain = select(exist, last_plain, -self.lanes)
+        # Where an array lies must not change a sum. One phase for all rows only rotates the lanes, which is harmless.
+        guide = targets[0] if targets else self._row(0, place)
+        origin = self.data[self.outputs[0] if targets else 0] if self.reducers else guide.start
+        phase = origin.address // guide.elements.size
+        upcoming, fetched = self._upcoming(), Variable(0)
         x = Variable(start - ((start + phase) & (self.lanes - 1)))
-        last_plain = plain_stop - self.lanes
         with repeat(lambda: x < stop):
-            with when(x >= plain_start), repeat(lambda: x <= last_plain):
-                self._update_vector(sources, targets, x)
-                x.add(self.lanes)
+            with when((x >= first_plain) & (x <= last_plain)):
+                windows = {sources[load]: Window(sources[load], x) for load in self.sliding}
+                with repeat(lambda: x <= last_plain):
+                    for row in upcoming:
+                        (row + fetched).prefetch()
+                    fetched.add(self.pace)
+                    for window in windows.values():
+                        window.slide_to(x)
+                    self._update_vector(sources, targets, x, None, windows)
+                    x.add(self.lanes)
             with when(x < stop):
-                mask = lanes_below(stop - x, self.lanes) & ~lanes_below(start - x, self.lanes)
-                self._update_vector(sources, targets, x, mask)
+                mask = guide.elements.first(stop - x) & ~guide.elements.first(start - x)
+                self._update_vector(sources, targets, x, mask, {})
                 x.add(self.lanes)
 
-    def _update_vector(self, sources: dict[Load, Row], targets: list[Row], x: Value, mask: Value | None = None) -> None:
+    def _sliding(self) -> list[Load]:
+        """A load from each row that is read through a window: as many as leave a third of the registers free."""
+        kernel = self.kernel
+        rows = {
+            (load.input, *(load.offsets[axis] for axis in self.outer)): load
+            for load in self.form.loads
+            if 0 < abs(load.offsets[self.along]) < self.lanes
+            and kernel.spacings[load.input] is Spacing.DENSE
+            and kernel.dtypes[load.input] == load.dtype
+            and Elements.named(load.dtype, self.lanes).size * self.lanes == CACHE_LINE == kernel.isa.vector_bytes
+        }
+        return list(rows.values())[: kernel.isa.registers // 3]
+
+    def _upcoming(self) -> list[Pointer]:
+        """Where each array's share of the next tile starts, for the row that is about to be computed."""
+        if not self.kernel.looks_ahead:
+            return []
+        cursor = self.box.lookahead
+        place = dict(zip(self.outer, (cursor.plane, cursor.row), strict=False))
+        dense = [array for array, spacing in enumerate(self.kernel.spacings) if spacing is Spacing.DENSE]
+        starts = [self._row(array, place).start + cursor.column for array in dense]
+        cursor.next_slice()
+        return starts
+
+    def _update_vector(
+        self, sources: dict[Load, Row], targets: list[Row], x: Value, mask: Value | None, windows: dict[Row, Window]
+    ) -> None:
         def leaf(node: Load | Index) -> Value:
             if isinstance(node, Index):
                 return indices(x, self.lanes).convert(Vectors(8, self.lanes).type)
             row, offset = sources[node], node.offsets[self.along]
+            if row in windows and abs(offset) <= self.lanes:
+                return windows[row].read(offset)
             if mask is None:
                 return row.read(x + offset, node.dtype)
             return row.read_anywhere(x, offset, node.dtype, mask, self.form.modes[self.along], self.form.cval)

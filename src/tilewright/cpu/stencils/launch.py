@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import itertools
 import math
+import operator
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,17 +13,15 @@ from typing import Any
 import numpy as np
 
 from tilewright import dlpack, settings
-from tilewright.cpu.stencils import plan
+from tilewright.cpu.stencils import memory, plan
 from tilewright.cpu.stencils.access import Spacing
 from tilewright.cpu.stencils.driver import Axis, Program, take_steps
 from tilewright.cpu.stencils.kernel import LOOPS, Kernel, update_box
 from tilewright.expression import IDENTITIES, Form
-from tilewright.jit.system import CACHE_LINE
 from tilewright.machine import cores
 from tilewright.machine.processor import this_processor
 
-_PAGE = 4096
-_STAGGER = 17 * CACHE_LINE  # a load waits for an earlier store at the same place in another page, so grids start apart
+_TUPLE_HEAD = tuple.__basicsize__  # the addresses of the items follow
 _BRIEF_UPDATES = 100_000  # getting the GIL back can take far longer than these
 
 Strides = tuple[tuple[int, ...], ...]
@@ -41,7 +41,7 @@ def copy(array: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _entry() -> Callable[..., None]:
-    pointers = ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p, ctypes.c_void_p
+    pointers = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
     return ctypes.PYFUNCTYPE(None, *pointers, *[ctypes.c_int64] * 3)(take_steps.address())
 
 
@@ -62,7 +62,7 @@ def _kernel(form: Form, shape: tuple[int, ...], strides: Strides, isa: str | Non
     return replace(kernel, spacings=tuple(map(spacing, kernel.dtypes, (each[along] for each in strides))))
 
 
-class _Launch:
+class Launch:
     """A kernel and a plan, ready for any arrays of one shape and strides."""
 
     def __init__(self, kernel: Kernel, shape: tuple[int, ...], threads: int, levels: int, steps: int) -> None:
@@ -93,24 +93,28 @@ class _Launch:
             depth=chosen.depth,
             threads=chosen.threads,
             releases_gil=math.prod(shape) * steps > _BRIEF_UPDATES,
-            kernel=update_box.address(kernel),
+            kernel=update_box.address(replace(kernel, looks_ahead=chosen.looks_ahead)),
+            lanes=kernel.lanes,
             arrays=len(kernel.dtypes),
             levels=levels,
             reductions=len(form.reductions),
         )
-        self._address, self._enter = ctypes.addressof(self._program), _entry()
+        self.address, self._enter = ctypes.addressof(self._program), _entry()
         self._pack = struct.Struct(f"{form.scalars}d").pack
-        self._kinds = [kind for kind, _ in form.reductions]
-        self._partials = ctypes.c_double * (math.prod(chosen.zones) * len(self._kinds))
+        self.reduces = [kind for kind, _ in form.reductions]
+        self.new_partials = ctypes.c_double * (math.prod(chosen.zones) * len(self.reduces))
 
     def __call__(
         self, arrays: tuple[np.ndarray, ...], scalars: Sequence[float], step: int, age: int = 0, steps: int = 1
     ) -> tuple[float, ...]:
-        partials, count = self._partials() if self._kinds else None, len(self._kinds)
-        self._enter(self._address, arrays, self._pack(*scalars), partials, step, age, steps)
-        if partials is None:
-            return ()
-        return tuple([_combined(kind, partials[number::count]) for number, kind in enumerate(self._kinds)])
+        partials = self.new_partials() if self.reduces else None
+        self._enter(self.address, id(arrays) + _TUPLE_HEAD, self._pack(*scalars), partials, step, age, steps)
+        return () if partials is None else self.combined(partials)
+
+    def combined(self, partials: Any) -> tuple[float, ...]:
+        """The reductions, from each zone's."""
+        count = len(self.reduces)
+        return tuple([_combined(kind, partials[number::count]) for number, kind in enumerate(self.reduces)])
 
 
 def _combined(kind: str, partials: list[float]) -> float:
@@ -125,7 +129,7 @@ def _cached_launch(
 ) -> Callable[..., tuple[float, ...]]:
     if 0 in shape:
         return lambda *_: tuple(IDENTITIES[kind] for kind, _ in form.reductions)
-    return _Launch(_kernel(form, shape, strides, isa, levels > 0), shape, threads, levels, steps)
+    return Launch(_kernel(form, shape, strides, isa, levels > 0), shape, threads, levels, steps)
 
 
 forget = _cached_launch.cache_clear
@@ -147,65 +151,69 @@ def sweep(
     return launch_for(form, arrays)(arrays, scalars, step)
 
 
-def _grid_like(model: np.ndarray, strides: Sequence[int], number: int) -> np.ndarray:
-    """An empty grid that starts on a cache line. `strides` count elements."""
-    memory = np.empty(model.nbytes + _PAGE, np.uint8)
-    start = (number * _STAGGER - ctypes.addressof(ctypes.c_char.from_buffer(memory.data))) % _PAGE
-    return np.ndarray(model.shape, model.dtype, memory, start, [stride * model.itemsize for stride in strides])
-
-
-@functools.lru_cache(512)
-def _dense_strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
-    order = _axis_order(shape, strides) if all(strides) else range(len(shape))
-    return tuple(math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
-
-
 @functools.lru_cache(512)
 def _without_reductions(form: Form) -> Form:
     return replace(form, reductions=())
 
 
-class Evolution:
-    """The first steps read the caller's grids where they lie. The new grids go round `levels + 1` sets of buffers."""
+class _Rotation:
+    """Which array plays which part in each step. They are numbered: the given grids, the buffers, the fixed arrays.
 
+    The first steps read the given grids where they lie. The new grids go round `levels + 1` sets of buffers.
+    """
+
+    def __init__(self, form: Form, shape: tuple[int, ...], given: Strides) -> None:
+        self._fields, self._given = fields, count = len(form.outputs), len(given)
+        self.levels = count // fields
+        order = _axis_order(shape, given[0]) if all(given[0]) else range(len(shape))
+        dense = [math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
+        self.layouts = [
+            (dtype, tuple(stride * dtype.itemsize for stride in dense), math.prod(shape) * dtype.itemsize)
+            for dtype in map(np.dtype, form.inputs[:fields] * (self.levels + 1))
+        ]
+        # A grid that is laid out unlike the buffers needs another kernel, and so single steps.
+        self.odd_steps = 0 if given == tuple(strides for _, strides, _ in self.layouts[:count]) else self.levels
+        fixed = range(2 * count + fields, len(form.inputs) + count + fields)
+        steps = ((*self.grids(age), *fixed, *self.grids(age + 1)[:fields]) for age in range(2 * self.levels + 1))
+        self.arrange = operator.itemgetter(*itertools.chain(*steps))
+
+    def grids(self, age: int) -> list[int]:
+        """The grids, newest first, after `age` steps."""
+        numbers: list[int] = []
+        fields = self._fields
+        for made in range(age - 1, age - 1 - self.levels, -1):
+            first = (-1 - made) * fields if made < 0 else self._given + made % (self.levels + 1) * fields
+            numbers += range(first, first + fields)
+        return numbers
+
+
+_rotation = functools.lru_cache(512)(_Rotation)
+
+
+class Evolution:
     def __init__(
         self, form: Form, grids: Sequence[np.ndarray], fixed: Sequence[np.ndarray], scalars: Sequence[float]
     ) -> None:
-        self._form, self._scalars, self._age = form, scalars, 0
-        fields = len(form.outputs)
-        self._levels = levels = len(grids) // fields
-        strides = _dense_strides(grids[0].shape, grids[0].strides)
-        self._buffers = [_grid_like(grids[each % fields], strides, each) for each in range((levels + 1) * fields)]
-        self._given = grids
-        self._arrays = [
-            (*self._grids_at(age), *fixed, *self._grids_at(age + 1)[:fields]) for age in range(2 * levels + 1)
-        ]
-        # A grid that is laid out unlike the buffers needs another kernel, and so single steps.
-        is_alike = all(grid.strides == self._buffers[each % fields].strides for each, grid in enumerate(grids))
-        self._odd_steps = 0 if is_alike else levels
-
-    def _grids_at(self, age: int) -> list[np.ndarray]:
-        """The grids, newest first, after `age` steps."""
-        fields, grids = len(self._form.outputs), list[np.ndarray]()
-        for made in range(age - 1, age - 1 - self._levels, -1):
-            source, level = (self._given, -1 - made) if made < 0 else (self._buffers, made % (self._levels + 1))
-            grids += source[level * fields : (level + 1) * fields]
-        return grids
+        self._form, self._scalars, self._age, self._given = form, scalars, 0, len(grids)
+        self._rotation = _rotation(form, grids[0].shape, tuple([grid.strides for grid in grids]))
+        self._arrays = (*grids, *memory.new_grids(grids[0].shape, self._rotation.layouts), *fixed)
 
     def advance(self, first_step: int, steps: int) -> tuple[float, ...]:
         """Only the last step reduces. It is a sweep of its own, so that its sums have the bits of a single call's."""
-        form, arrays, reductions = self._form, sum(self._arrays, ()), tuple[float, ...]()
+        form, rotation = self._form, self._rotation
+        reductions: tuple[float, ...] = ()
+        arrays, each = rotation.arrange(self._arrays), len(form.inputs) + len(form.outputs)
         while steps:
-            count = 1 if self._age < self._odd_steps else max(steps - bool(form.reductions), 1)
-            typical = self._arrays[min(self._age, self._levels)]
-            run = launch_for(form if count == steps else _without_reductions(form), typical, self._levels, count)
+            count = 1 if self._age < rotation.odd_steps else max(steps - bool(form.reductions), 1)
+            typical = arrays[min(self._age, rotation.levels) * each :][:each]
+            run = launch_for(form if count == steps else _without_reductions(form), typical, rotation.levels, count)
             reductions = run(arrays, self._scalars, first_step, self._age, count)
             first_step, self._age, steps = first_step + count, self._age + count, steps - count
         return reductions
 
     def grids(self) -> list[np.ndarray]:
-        made = self._age * len(self._form.outputs)
-        return [grid if number < made else copy(grid) for number, grid in enumerate(self._grids_at(self._age))]
+        numbers = self._rotation.grids(self._age)
+        return [copy(self._arrays[number]) if number < self._given else self._arrays[number] for number in numbers]
 
 
 evolve = Evolution

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+_WIDEST = 2**30  # a kernel counts a box's columns in 32 bits
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -40,6 +42,7 @@ class Plan:
     skew: tuple[int, ...]
     depth: int
     threads: int
+    looks_ahead: bool
 
 
 def sweep_plan(problem: Problem, tuning: Tuning) -> Plan:
@@ -51,8 +54,9 @@ def sweep_plan(problem: Problem, tuning: Tuning) -> Plan:
     strips = -(-rows * columns * problem.point_bytes * (2 * problem.reach[0] + 1) // problem.l2_bytes)
     across = min(max(strips, -(-wanted // planes)), rows)
     down = min(max(wanted // across, 1), planes)
-    zones = down, across, min(max(wanted // (down * across), 1), max(columns // problem.lanes, 1))
-    return Plan(zones, problem.shape, (0, 0, 0), 1, problem.threads)
+    along = min(max(wanted // (down * across), 1), max(columns // problem.lanes, 1))
+    zones = down, across, max(along, -(-columns // _WIDEST))
+    return Plan(zones, problem.shape, (0, 0, 0), 1, problem.threads, looks_ahead=False)
 
 
 def evolution_plan(problem: Problem, steps: int, tuning: Tuning) -> Plan:
@@ -65,9 +69,10 @@ def evolution_plan(problem: Problem, steps: int, tuning: Tuning) -> Plan:
     while math.prod(zones := _zones(problem, skew, depth, threads)) < threads and depth > 1:
         depth //= 2
     whole = [count == 1 and side >= length for count, side, length in zip(zones, tile, problem.shape, strict=True)]
-    return Plan(
-        zones, tile, tuple(0 if uncut else each for uncut, each in zip(whole, skew, strict=True)), depth, threads
-    )
+    skew = tuple(0 if uncut else each for uncut, each in zip(whole, skew, strict=True))
+    # Along a single row, the hardware sees what is coming.
+    spills = points * problem.point_bytes > 2 * threads * problem.l2_bytes and problem.shape[0] > 1
+    return Plan(zones, tile, skew, depth, threads, looks_ahead=spills and depth > 1)
 
 
 def _tile(problem: Problem, tuning: Tuning) -> tuple[int, tuple[int, int, int]]:
@@ -83,9 +88,9 @@ def _tile(problem: Problem, tuning: Tuning) -> tuple[int, tuple[int, int, int]]:
     if rows == 1:
         depth = int(cached_rows / 2 / reach[0])
         return min(max(depth, 1), tuning.deepest), (max(box_points // width, 2 * reach[0]), 1, width)
-    # The wave is depth + 2 reaches thick. Twice as many rows as that reads the fewest for a given cache.
+    # The wave is depth + 2 reaches thick. It leans across the rows as well, and the next tile needs room too.
     depth = int(math.sqrt(cached_rows / (2 * reach[0] * reach[1])))
-    height = max(int(cached_rows / ((depth + 2) * reach[0])), 4 * reach[1])
+    height = max(int(cached_rows * 2 / 3 / ((depth + 2) * reach[0])), 4 * reach[1])
     return min(max(depth, 1), tuning.deepest), (max(box_points // (width * min(height, rows)), 1), height, width)
 
 

@@ -1,0 +1,146 @@
+"""`iterate` is many single steps, and knows when to stop."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewright as tw
+
+
+@tw.stencil(mode=("wrap", "interior"))
+def relax(new, old, weight):
+    new[0, 0] = weight * (old[-1, 0] + old[1, 0] + old[0, -1] + old[0, 1])
+    return tw.max(abs(new[0, 0] - old[0, 0])), new[0, 0]
+
+
+@tw.stencil(mode="nearest")
+def wave(new, now, before, c):
+    source = tw.where((tw.index(0) == 70) & (tw.index(1) == 9), np.sin(0.3 * tw.step()), 0)
+    new[0, 0] = 2 * now[0, 0] - before[0, 0] + c[0, 0] * (now[-1, 0] + now[1, 0] - 2 * now[0, 0]) + source
+
+
+def grid(*shape):
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_grid_and_residual_have_the_bits_of_single_steps(threads):
+    start = grid(1100, 2100)
+    new, old = start.copy(), start.copy()
+    for _ in range(70):
+        residual = relax(new, old, 0.25)
+        new, old = old, new
+    with tw.config(threads=threads):
+        result = relax.iterate(start, weight=0.25, steps=70)
+    assert_array_equal(result.grid, old)
+    assert (result.steps, result.residual, result.converged, result.diverged) == (70, residual, False, False)
+
+
+def test_a_two_level_scheme_with_a_source_goes_on_from_its_grids():
+    c = grid(200, 300)
+    now, before = np.zeros_like(c), np.zeros_like(c)
+    first = wave.iterate(now, before, c=c, steps=1)
+    second = wave.iterate(*first.grids, c=c, steps=29, first_step=1)
+    assert not any(np.shares_memory(ours, given) for ours in first.grids for given in (now, before))
+    for step in range(30):
+        wave(before, now, before, c, step=step)
+        now, before = before, now
+    assert now.any()
+    assert_array_equal(second.grids, (now, before))
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (0, 5)])
+def test_no_steps_give_a_copy(shape):
+    start = grid(*shape)
+    result = relax.iterate(start, weight=0.25, steps=0)
+    assert_array_equal(result.grid, start)
+    assert (result.steps, result.residual, np.shares_memory(result.grid, start)) == (0, None, False)
+
+
+def test_it_stops_at_the_first_check_within_tol():
+    result = relax.iterate(grid(21, 20), weight=0.25, steps=10**9, tol=1e-5, check_every=7)
+    assert result.converged
+    assert result.steps % 7 == 0
+    assert result.residual[0] <= 1e-5 < relax.iterate(grid(21, 20), weight=0.25, steps=result.steps - 7).residual[0]
+    assert not relax.iterate(grid(21, 20), weight=0.25, steps=10, tol=1e-5).converged
+
+
+def test_divergence_is_reported():
+    with pytest.warns(RuntimeWarning, match="diverged") as caught:
+        result = relax.iterate(grid(20, 20), weight=2, steps=10**9, tol=1e-5)
+    assert (result.diverged, result.converged, result.steps, caught[0].filename) == (True, False, 50, __file__)
+    assert wave.iterate(grid(20, 20), grid(20, 20), c=grid(20, 20) + 9, steps=99).diverged
+
+
+def test_progress_is_shown_only_on_request_and_changes_nothing(capsys):
+    heard, options = [], {"weight": 0.25, "steps": 5000, "tol": 1e-5}
+    quiet = relax.iterate(grid(21, 20), **options)
+    assert capsys.readouterr() == ("", "")
+    told = relax.iterate(grid(21, 20), **options, progress=lambda *news: heard.append(news))
+    assert_array_equal(told.grid, quiet.grid)
+    assert len(heard) > 1
+    assert heard[-1] == (quiet.steps, quiet.residual)
+    relax.iterate(grid(21, 20), **options, progress=True)
+    assert f"relax: step {quiet.steps}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("side", [16, 1000])
+def test_ctrl_c_stops_it(python, side):
+    script = f"""
+        import signal
+        @tw.stencil
+        def creep(new, old):
+            new[0, 0] = old[-1, 0] + 1
+        u = np.zeros(({side}, {side}))
+        creep.iterate(u, steps=9)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            creep.iterate(u, steps=10**15)
+        except KeyboardInterrupt:
+            print(u.max(), creep.iterate(u, steps=9).grid.max())
+    """
+    assert python(script) == "0.0 9.0"
+
+
+def test_it_needs_one_grid_more_than_it_returns(python):
+    script = """
+        import resource
+        @tw.stencil
+        def creep(new, old):
+            new[0, 0] = old[-1, 0] + 1
+        creep.iterate(np.ones((2000, 500)), steps=9)
+        u = np.ones((4000, 2000))
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for _ in range(3):
+            creep.iterate(u, steps=99)
+        print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / u.nbytes)
+    """
+    assert float(python(script)) < 2.2
+
+
+def test_memory_is_not_reused_while_any_view_of_a_result_lives():
+    corner = relax.iterate(grid(300, 300), weight=0.25, steps=3).grid[5:, 5:].T
+    expected = corner.copy()
+    for steps in range(2, 6):
+        relax.iterate(grid(300, 300), weight=0.1, steps=steps)
+    assert_array_equal(corner, expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda u: relax.iterate(u, 0.25, steps=1), "by keyword"),
+        (lambda u: relax.iterate(u, steps=1), "by keyword"),
+        (lambda u: relax.iterate(u, weight=1, typo=1, steps=1), "typo"),
+        (lambda u: relax.iterate(u, weight=1, steps=-1), "steps must be"),
+        (lambda u: relax.iterate(u, weight=1, steps=1e3), "whole number"),
+        (lambda u: relax.iterate(u, weight=1, steps=1, check_every=0), "check_every"),
+        (lambda u: wave.iterate(u, u, c=u, steps=1, tol=1), "return a residual"),
+        (lambda u: wave.iterate(u, u.astype(float), c=u, steps=1), "one dtype"),
+        (lambda u: wave.iterate(u, u[1:], c=u, steps=1), "one shape"),
+    ],
+)
+def test_a_bad_request_is_refused(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(grid(4, 5))

@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-import tracemalloc
+import textwrap
+from functools import partial
 
 import numba
 import numpy as np
@@ -10,6 +11,7 @@ import stencil_peers as peers
 from harness import main, random, target
 
 import tilewright as tw
+from tilewright.cpu.stencils import memory
 from tilewright.machine.cores import default_threads
 from tilewright.measure.timing import time_in_turns
 from tilewright.suite import stencil_bench as standard
@@ -94,6 +96,23 @@ def heat3d():
     iterated(standard.heat3d, peers.heat3d, (512, 512, 512), 2)
 
 
+def fresh_memory():
+    """The first `iterate` of a size must get its pages from the system. Here the peer allocates its buffers too."""
+    for function, step, shape in (
+        (standard.heat2d, peers.heat2d, (8192,) * 2),
+        (standard.heat3d, peers.heat3d, (512,) * 3),
+    ):
+        start, ours = random.random(shape, np.float32), tw.stencil(function)
+
+        def run(ours=ours, start=start):
+            ours.iterate(start, steps=50)
+            memory._spare.clear()
+
+        rivals = {"ours": run, "Numba": peers.with_numba(step, start, [], 50, 1)[1]}
+        label = f"{function.__name__} in fresh memory"
+        print(f"  {label}: {report(label, start.size * 50, medians(rivals, 3)):.2f}x")
+
+
 def cached():
     for side in 64, 128, 256, 512, 1024:
         iterated(standard.heat2d, peers.heat2d, (side, side), 1.0, serial=peers.heat2d_serial)
@@ -101,11 +120,12 @@ def cached():
 
 
 def single_calls():
-    ours = tw.stencil(standard.heat2d)
-    for side in 64, 128, 256, 1024, 8192:
-        new, theirs, old = np.repeat(random.random((1, side, side), np.float32), 3, axis=0)
-        rivals = {"ours": lambda a=new, b=old: ours(a, b), "Numba": lambda a=theirs, b=old: peers.heat2d(a, b)}
-        label = f"one call of heat2d {side}x{side}"
+    cases = [(standard.heat2d, peers.heat2d, (side, side), 1) for side in (64, 128, 256, 1024, 8192)]
+    cases += [(standard.heat3d, peers.heat3d, (400, 400, 400), 1), (standard.heat2d, peers.heat2d, (4000, 4000), 2)]
+    for function, step, shape, gap in cases:
+        new, theirs, old = np.repeat(random.random((1, *shape), np.float32), 3, axis=0)[..., ::gap]
+        rivals = {"ours": partial(tw.stencil(function), new, old), "Numba": partial(step, theirs, old)}
+        label = f"one call of {function.__name__} {'x'.join(map(str, old.shape))}" + ", strided" * (gap > 1)
         target(label, report(label, old.size, medians(rivals, 7)), 1.0)
         if not np.allclose(new, theirs):
             sys.exit(f"WRONG RESULT from {label}")
@@ -122,23 +142,31 @@ def borders():
         iterated(standard.heat2d, peers.bordered(mode), (3000, 5001), 1.0, mode=mode, steps=20)
 
 
+def in_new_process(script):
+    """The median of what three runs print."""
+    imports = "import time, numpy as np, tilewright as tw\nfrom tilewright.suite.stencil_bench import heat3d"
+    command = [sys.executable, "-c", imports + textwrap.dedent(script)]
+    return np.median([float(subprocess.check_output(command)) for _ in range(3)])
+
+
 def costs():
-    script = (
-        "import time, numpy as np, tilewright as tw\n"
-        "from tilewright.suite.stencil_bench import heat3d\n"
-        "u, start = np.ones((64, 64, 64), np.float32), time.perf_counter()\n"
-        "tw.stencil(heat3d).iterate(u, steps=50)\n"
-        "print(time.perf_counter() - start)"
-    )
-    seconds = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3)]
-    target("first call in a new process", np.median(seconds), 0.3, " s", at_most=True)
-    grid = random.random((4096, 4096), np.float32)
-    tracemalloc.start()
-    tw.stencil(standard.heat2d).iterate(grid, steps=50)
-    grids = tracemalloc.get_traced_memory()[1] / grid.nbytes
-    tracemalloc.stop()
-    target("peak memory of iterate", round(grids, 1), 2, " grids", at_most=True)
+    first_call = """
+        u, start = np.ones((64, 64, 64), np.float32), time.perf_counter()
+        tw.stencil(heat3d).iterate(u, steps=50)
+        print(time.perf_counter() - start)
+    """
+    memory = """
+        def peak():
+            return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+        tw.stencil(heat3d).iterate(np.ones((128, 128, 128), np.float32), steps=50)
+        u = np.ones((512, 512, 512), np.float32)
+        before = peak()
+        tw.stencil(heat3d).iterate(u, steps=50)
+        print((peak() - before) / u.nbytes)
+    """
+    target("first call in a new process", in_new_process(first_call), 0.3, " s", at_most=True)
+    target("growth of peak memory in iterate", in_new_process(memory), 2, " grids", at_most=True)
 
 
 if __name__ == "__main__":
-    main(sweep, heat2d, heat3d, cached, single_calls, untuned, borders, costs)
+    main(sweep, heat2d, heat3d, fresh_memory, cached, single_calls, untuned, borders, costs)

@@ -105,18 +105,19 @@ def test_ctrl_c_stops_it(python, side):
 
 def test_it_needs_one_grid_more_than_it_returns(python):
     script = """
-        import resource
+        def peak():
+            return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
         @tw.stencil
         def creep(new, old):
             new[0, 0] = old[-1, 0] + 1
         creep.iterate(np.ones((2000, 500)), steps=9)
         u = np.ones((4000, 2000))
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak()
         for _ in range(3):
             creep.iterate(u, steps=99)
-        print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / u.nbytes)
+        print((peak() - before) / u.nbytes)
     """
-    assert float(python(script)) < 2.2
+    assert 1 < float(python(script)) < 2.2
 
 
 def test_memory_is_not_reused_while_any_view_of_a_result_lives():

@@ -142,7 +142,8 @@ def helper():
 
 def test_a_changed_value_is_never_stale(monkeypatch):
     cell, listed, array, thing, module = 1.0, [1.0], np.ones(1), types.SimpleNamespace(a=1.0), types.ModuleType("m")
-    module.a = 1.0
+    module.a, dynamic = 1.0, types.ModuleType("dynamic")
+    dynamic.__getattr__ = lambda name: cell
     functions = [
         lambda x: x[0] * FACTOR,
         lambda x: x[0] * helper(),
@@ -151,6 +152,7 @@ def test_a_changed_value_is_never_stale(monkeypatch):
         lambda x: x[0] * array[0],
         lambda x: x[0] * thing.a,
         lambda x: x[0] * module.a,
+        lambda x: x[0] * dynamic.a,
         lambda x: x[0] * globals()["FACTOR"],
     ]
     stencils = list(map(tw.stencil, functions))

@@ -69,6 +69,8 @@ class Watch:
             return True
         if isinstance(value, BuiltinFunctionType | FunctionType | type) and value.__module__ in _PURE_MODULES:
             return True
+        if type(value) is ModuleType and "__getattr__" in vars(value) and value is not np:
+            return False
         if type(value) is ModuleType or type(value) is FunctionType:
             self._holders.append(value)
             return isinstance(value, ModuleType) or self._reads_fixed_values(value)
@@ -91,7 +93,8 @@ class Watch:
         seen: set[tuple[Any, str]] = set()
         while pairs := {(holder, name) for holder in self._holders for name in self._attributes} - seen:
             seen |= pairs
-            present = [(vars(holder), name) for holder, name in pairs if name in vars(holder)]
+            # NumPy gains some of its submodules only when they are first used.
+            present = [(vars(holder), name) for holder, name in pairs if name in vars(holder) or holder is np]
             if not all(self._is_fixed(self._watch(space.get, name)) for space, name in present):
                 return False
         return True

@@ -11,6 +11,7 @@ from tilewright.cpu.stencils.formula import literal
 from tilewright.expression import Constant
 from tilewright.jit import Pointer, Value, Variable, Vectors, maximum, minimum, select, shuffle, when
 from tilewright.jit.arrays import Elements
+from tilewright.jit.mathematics import lanes_of
 
 
 class Spacing(Enum):
@@ -61,6 +62,8 @@ class Row:
         """The elements from x on, all of which lie in the row unless the mask leaves them out."""
         if self.spacing is Spacing.DENSE:
             return self._as(dtype, self.elements.load(self.start + x, mask))
+        if self.spacing is Spacing.GENERAL and mask is None:  # quicker than a gather
+            return self._as(dtype, self.elements.of([place[0] for place in self._places(x)]))
         return self._read_each(indices(x, self.elements.lanes), dtype, mask)
 
     def read_anywhere(self, x: Value, offset: int, dtype: str, mask: Value, mode: str, cval: Constant) -> Value:
@@ -77,8 +80,10 @@ class Row:
             if mode == "constant":
                 values = select(inside, self.read(first, dtype, mask & inside), beyond)
             elif self.spacing is Spacing.DENSE:
-                ghosts = self._as(dtype, self._ghosts(first, offset < 0, mask & ~inside, mode))
-                values = select(inside, self.read(first, dtype, mask & inside), ghosts)
+                values = found = Variable(self.read(first, dtype, mask & inside))
+                with when(first < 0 if offset < 0 else first + lanes > self.length):  # even an empty load can miss
+                    ghosts = self._as(dtype, self._ghosts(first, offset < 0, mask & ~inside, mode))
+                    found.set(select(inside, found, ghosts))
             else:
                 places = border_index(indices(first, lanes), _integers(lanes).full(self.length), mode)
                 values = self._read_each(places, dtype, mask)
@@ -87,8 +92,15 @@ class Row:
     def write(self, x: Value, values: Value, mask: Value | None) -> None:
         if self.spacing is Spacing.DENSE:
             self.elements.store(self.start + x, values, mask)
+        elif mask is None:
+            for place, value in zip(self._places(x), lanes_of(values), strict=True):
+                place[0] = value
         else:
-            self.elements.scatter(self._addresses(indices(x, self.elements.lanes)), values, self._or_all(mask))
+            self.elements.scatter(self._addresses(indices(x, self.elements.lanes)), values, mask)
+
+    def _places(self, x: Value) -> list[Pointer]:
+        first = self.start.plus_bytes(x * self.stride)
+        return [first.plus_bytes(lane * self.stride) for lane in range(self.elements.lanes)]
 
     def _ghosts(self, first: Value, before: bool, mask: Value, mode: str) -> Value:
         """What stands for the elements from `first` on, which lie outside the row by less than its length."""
@@ -104,16 +116,13 @@ class Row:
         return shuffle(image, backwards)
 
     def _read_each(self, places: Value, dtype: str, mask: Value | None) -> Value:
-        if self.spacing is Spacing.REPEATED:
+        if self.spacing is Spacing.REPEATED or mask is None:  # the only kind that comes here without a mask
             return self._as(dtype, self.elements.broadcast(self.start))
-        return self._as(dtype, self.elements.gather(self._addresses(places), self._or_all(mask)))
+        return self._as(dtype, self.elements.gather(self._addresses(places), mask))
 
     def _addresses(self, places: Value) -> Value:
         integers = _integers(self.elements.lanes)
         return integers.full(self.start.address) + places * integers.full(self.stride)
-
-    def _or_all(self, mask: Value | None) -> Value:
-        return _integers(self.elements.lanes).full(0) == 0 if mask is None else mask
 
     def _as(self, dtype: str, values: Value) -> Value:
         if not self.elements.integer:

@@ -53,8 +53,9 @@ def sweep_plan(problem: Problem, tuning: Tuning) -> Plan:
     # A plane's rows are read again for each of the next planes, and should still be in the cache.
     strips = -(-rows * columns * problem.point_bytes * (2 * problem.reach[0] + 1) // problem.l2_bytes)
     across = min(max(strips, -(-wanted // planes)), rows)
-    down = min(max(wanted // across, 1), planes)
-    along = min(max(wanted // (down * across), 1), max(columns // problem.lanes, 1))
+    thinnest = 1 if strips <= 1 or rows == 1 else 16 * max(problem.reach[0], 1)  # zones read each other's outer planes
+    down = max(min(wanted // across, planes // thinnest), 1)
+    along = max(min(wanted // (down * across), columns * problem.point_bytes // tuning.box_bytes), 1)
     zones = down, across, max(along, -(-columns // _WIDEST))
     return Plan(zones, problem.shape, (0, 0, 0), 1, problem.threads, looks_ahead=False)
 

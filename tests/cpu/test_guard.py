@@ -22,7 +22,7 @@ DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def _forcing(form, tuned):
     if form not in RUNNABLE:
         pytest.skip("this CPU lacks the instruction set")
-    tuned(paired=dict([form]), depth=1440)
+    tuned(paired=dict([form]), depth=1056, l2_fraction=4)
     with tw.config(isa=form[0], arithmetic="guarded"):
         yield
 
@@ -64,7 +64,7 @@ def flags_of(product, a, b):
 
 
 @DTYPES
-@pytest.mark.parametrize("k", [600, 1103, 1500])
+@pytest.mark.parametrize("k", [600, 1055, 1500])
 @pytest.mark.usefixtures("every_form")
 def test_ordinary_data_is_paired_and_accurate(dtype, k):
     for name in ("normal", "uniform"):
@@ -103,7 +103,7 @@ def test_a_cpu_outside_the_table_runs_classically(tuned):
 
 
 @pytest.mark.parametrize("name", families.FAMILIES)
-@pytest.mark.parametrize(("dtype", "depths"), [(np.float32, (250, 1400, 2100)), (np.float64, (700,))])
+@pytest.mark.parametrize(("dtype", "depths"), [(np.float32, (250, 1050, 2100)), (np.float64, (700,))])
 @pytest.mark.usefixtures("paired")
 def test_every_family_keeps_the_promise(name, dtype, depths):
     for k in depths:
@@ -111,7 +111,7 @@ def test_every_family_keeps_the_promise(name, dtype, depths):
 
 
 @pytest.mark.parametrize("family", BORDERLINE)
-@pytest.mark.parametrize(("dtype", "k", "tries"), [(np.float32, 250, 30), (np.float32, 1400, 30), (np.float64, 400, 8)])
+@pytest.mark.parametrize(("dtype", "k", "tries"), [(np.float32, 250, 30), (np.float32, 1050, 30), (np.float64, 400, 8)])
 @pytest.mark.usefixtures("paired")
 def test_data_just_inside_the_guard_keeps_the_promise(family, dtype, k, tries):
     rng = np.random.default_rng(k)
@@ -123,14 +123,14 @@ def test_data_just_inside_the_guard_keeps_the_promise(family, dtype, k, tries):
 @pytest.mark.usefixtures("paired")
 def test_the_borderline_families_do_cross_the_guard(family):
     rng = np.random.default_rng(0)
-    shares = [multiply(*(x.astype("f") for x in family(rng, SIDE, SIDE, 1100, strength)))[1] for strength in (0.02, 1)]
+    shares = [multiply(*(x.astype("f") for x in family(rng, SIDE, SIDE, 1050, strength)))[1] for strength in (0.02, 1)]
     assert shares == [1, 0]
 
 
 @pytest.mark.parametrize("name", ["covariance", "rbf", "graded rows", "graded columns", "laplace", "large mean"])
 @pytest.mark.usefixtures("paired")
 def test_harmless_real_data_is_mostly_paired(name):
-    assert multiply(*families.operands(name, np.float32, 256, 256, 1100))[1] > 0.8
+    assert multiply(*families.operands(name, np.float32, 256, 256, 1050))[1] > 0.8
 
 
 @DTYPES

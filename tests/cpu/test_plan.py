@@ -57,6 +57,7 @@ def test_the_block_of_b_follows_the_l2_cache():
     for l2_bytes in (256 << 10, 1 << 20, 4 << 20):
         (chosen,) = plans(8192, 8192, 8192, l2_bytes=l2_bytes)
         assert l2_bytes / 4 < chosen.method.kc * chosen.nc * 4 < l2_bytes
+        assert chosen.nc >= 4 * chosen.method.kernel.nr or l2_bytes < 1 << 20  # or A is not prefetched in time
 
 
 def test_a_shared_l2_cache_is_divided_and_a_hidden_one_guessed(tmp_path):

@@ -82,7 +82,13 @@ def test_every_family_meets_the_norm_wise_bound(name):
 
 
 def test_it_runs_over_the_paired_kernel_and_only_fast_verification_allows_for_it(tuned):
-    tuned(strassen_updates=0, strassen_packing=0, depth=1104, paired={"avx512": "registers", "avx2": "registers"})
+    tuned(
+        strassen_updates=0,
+        strassen_packing=0,
+        depth=1056,
+        l2_fraction=4,
+        paired={"avx512": "registers", "avx2": "registers"},
+    )
     a, b = families.operands("normal", np.float32, 512, 512, 2400)
     with tw.config(arithmetic="fast"), counting_paths() as paths:
         c = tw.matmul(a, b)

@@ -71,8 +71,11 @@ def packed(problem: Problem, context: Context) -> Method:
     form = core.paired.get(isa.name) if pairs and k >= _LEAST_PAIRED_DEPTH and min(m, n) >= _LEAST_PAIRED_SIDE else None
     mr, vectors = (tuning.PAIRED_TILES if form else tuning.CLASSICAL_TILES)[isa.name]
     tile = Tile(isa, size, mr, vectors * isa.vector_bytes // size, content)
-    kc = even_size(k, core.depth * content.fold, paired.ROUND * content.fold)
-    most_columns = int(context.l2_bytes * core.l2_fraction) * content.fold // (kc * size)
+    # B's block must hold four panels: it takes that many tiles to prefetch the next panel of A.
+    room = int(context.l2_bytes * core.l2_fraction) // size
+    depth = min(core.depth, max(room // (4 * tile.nr), classical.CHUNK))
+    kc = even_size(k, depth * content.fold, paired.ROUND * content.fold)
+    most_columns = room * content.fold // kc
 
     entries = round_up(m, mr // 2) * round_up(n, tile.vectors.lanes)
     cycles = entries * (k / content.fold / (2.6 if form else 2) / tile.vectors.lanes + 120 / (tile.mr * tile.nr)) + 500

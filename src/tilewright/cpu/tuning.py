@@ -30,7 +30,7 @@ class Core:
 CORES = {
     # A broadcast takes a slot in an arithmetic pipe on Zen 4. On Zen 5 it is free, and loads run out instead.
     "znver4": Core(paired={"avx512": "embedded"}),
-    "znver5": Core(paired={"avx512": "registers"}, depth=1440, l2_fraction=0.4),
+    "znver5": Core(paired={"avx512": "registers"}, depth=1056, l2_fraction=0.52),
 }
 
 

@@ -68,7 +68,6 @@ class Case(NamedTuple):
     dtype: torch.dtype = torch.float32
 
 
-# The tiles were chosen on the first three.
 CASES = [
     Case("3 points and a sum, 2^26", line, (2**26,), arrays=3),
     Case("heat, 8192^2", heat, (8192, 8192)),

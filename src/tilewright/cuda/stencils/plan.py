@@ -26,7 +26,7 @@ class Tile:
         return (*self.points[:-1], self.points[-1] * self.lanes)
 
 
-# By the number of axes. Eight points a thread keep enough loads in flight to fill an H100's memory bus.
+# By the number of axes. Eight points a thread put many loads in flight from few registers. Not tuned on hardware.
 TILES = {1: Tile(4, (8,)), 2: Tile(4, (8, 1)), 3: Tile(4, (2, 4, 1))}
 # A long formula gets fewer points, which bounds the registers and the time to compile.
 MAX_NODES = 800

@@ -44,9 +44,9 @@ def medians(rivals, rounds):
 
 
 def report(label, updates, times):
-    """Print every rate, and return how many times faster we were than the fastest peer."""
+    """Print every rate, and return how many times faster we were than the faster of parallel Numba and Devito."""
     print(f"  {label}, Gpoint/s:", ", ".join(f"{name} {updates / time / 1e9:.2f}" for name, time in times.items()))
-    return min(time for name, time in times.items() if name != "ours") / times["ours"]
+    return min(time for name, time in times.items() if name in ("Numba", "Devito")) / times["ours"]
 
 
 def iterated(function, step, shape, wanted, dtype=np.float32, mode="interior", steps=50, radius=1, serial=None):

@@ -88,6 +88,20 @@ def test_blocked_steps_match_single_steps_in_numpy(seed, tiles):
         assert_array_equal(result.grids, expected, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("bytes_in", [0, 8, 1])
+def test_an_output_that_bypasses_the_caches_may_lie_at_any_address(dtype, bytes_in, isa, tiles):
+    @tw.stencil(mode="wrap")
+    def shift(new, old):
+        new[0, 0] = old[1, 1]
+
+    tiles(streamed_bytes=0, streamed_row=0)
+    old = np.random.default_rng(0).random((9, 131), np.float32)
+    new = np.ndarray(old.shape, dtype, np.zeros(8 * old.size + 8, np.uint8), bytes_in)
+    shift(new, old)
+    assert_array_equal(new, np.roll(old, (-1, -1), (0, 1)))
+
+
 @pytest.mark.parametrize("mode", sliced.MODES[1:])
 def test_borders_mean_what_they_do_in_scipy(mode):
     random = np.random.default_rng(0)

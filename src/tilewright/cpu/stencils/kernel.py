@@ -30,7 +30,7 @@ from tilewright.jit import (
     select,
     when,
 )
-from tilewright.jit.arrays import Array, Elements
+from tilewright.jit.arrays import Array, Elements, fence
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
@@ -48,6 +48,7 @@ class Kernel:
     spacings: tuple[Spacing, ...]  # of the inputs, and then of the outputs
     evolving: bool  # whether it can copy the points that it does not update
     looks_ahead: bool = False  # see `lookahead`
+    streams: bool = False  # whether its one output, which is dense, bypasses the caches
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -157,6 +158,8 @@ class _Sweep:
         guide = targets[0] if targets else self._row(0, place)
         origin = self.data[self.outputs[0] if targets else 0] if self.reducers else guide.start
         phase = origin.address // guide.elements.size
+        if self.kernel.streams:  # no vector of a row with misaligned elements is aligned
+            last_plain = select(guide.start.address % guide.elements.size == 0, last_plain, -self.lanes)
         upcoming, fetched = self._upcoming(), Variable(0)
         x = Variable(start - ((start + phase) & (self.lanes - 1)))
         with repeat(lambda: x < stop):
@@ -215,7 +218,10 @@ class _Sweep:
         self.formula.compute(Scope.POINT, leaf)
         values = self.formula.values
         for target, node in zip(targets, self.form.outputs, strict=True):
-            target.write(x, values[node], mask)
+            if self.kernel.streams and mask is None:
+                target.elements.stream(target.start + x, values[node])
+            else:
+                target.write(x, values[node], mask)
         for reducer, (kind, node) in zip(self.reducers, self.form.reductions, strict=True):
             reducer.take(values[node] if mask is None else select(mask, values[node], IDENTITIES[kind]))
 
@@ -245,6 +251,8 @@ def _all(conditions: Sequence[Value | None]) -> Value | None:
 def update_box(kernel: Kernel, box: Box) -> None:
     sweep = _Sweep(kernel, box)
     sweep.update()
+    if kernel.streams:
+        fence()
     if kernel.evolving and "interior" in kernel.form.modes:
         with when(box.copies_border != 0):
             sweep.copy_border()

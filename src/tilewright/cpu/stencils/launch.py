@@ -125,11 +125,21 @@ def _combined(kind: str, partials: list[float]) -> float:
 
 @functools.lru_cache(512)
 def _cached_launch(
-    form: Form, shape: tuple[int, ...], strides: Strides, isa: str | None, threads: int, levels: int, steps: int
+    form: Form,
+    shape: tuple[int, ...],
+    strides: Strides,
+    isa: str | None,
+    threads: int,
+    levels: int,
+    steps: int,
+    may_stream: bool,
 ) -> Callable[..., tuple[float, ...]]:
     if 0 in shape:
         return lambda *_: tuple(IDENTITIES[kind] for kind, _ in form.reductions)
-    return Launch(_kernel(form, shape, strides, isa, levels > 0), shape, threads, levels, steps)
+    kernel = _kernel(form, shape, strides, isa, levels > 0)
+    if may_stream and len(form.outputs) == 1 and not form.reductions and kernel.spacings[-1] is Spacing.DENSE:
+        kernel = replace(kernel, streams=shape[kernel.order[-1]] >= plan.TUNING.streamed_row)
+    return Launch(kernel, shape, threads, levels, steps)
 
 
 forget = _cached_launch.cache_clear
@@ -141,7 +151,9 @@ def launch_for(
     """What runs the form on arrays like these, under the current settings."""
     chosen, strides = settings.current(), tuple([array.strides for array in arrays])
     threads = chosen.threads or cores.default_threads()
-    return _cached_launch(form, arrays[0].shape, strides, chosen.isa, threads, levels, steps)
+    is_large = steps == 1 and arrays[-1].nbytes >= plan.TUNING.streamed_bytes
+    may_stream = is_large and not any(array is arrays[-1] for array in arrays[:-1])
+    return _cached_launch(form, arrays[0].shape, strides, chosen.isa, threads, levels, steps, may_stream)
 
 
 def sweep(

@@ -13,6 +13,8 @@ class Tuning:
     thread_points: int = 16_384  # less of a sweep than this is not worth another thread
     thread_updates: int = 200_000  # nor is less of a pass
     most_zones: int = 256  # of a sweep; each has a partial result to add up
+    streamed_bytes: int = 32 << 20  # an output of this size will have left the caches before it is read
+    streamed_row: int = 128  # in a shorter row, too many lines are written in part
     deepest: int = 64
     row_bytes: int = 4096  # of a tile, in one array
     box_bytes: int = 32_768  # what a tile touches in one step, in all arrays, in one or two dimensions

@@ -48,7 +48,7 @@ def test_the_table_names_numpys_kernel_and_calls_a_guarded_rate_effective():
 
 
 def test_a_list_of_thread_counts_gives_a_scaling_table():
-    done = run("60 50 40 --threads 1,2,3", COLUMNS="100")
+    done = run("60 50 40 --threads 1,2,3", COLUMNS="80")
     rows = [line.split() for line in done.stdout.splitlines()[-3:]]
     assert "speed-up" in done.stdout
     assert [(row[0], row[-1]) for row in rows] == [("1", "yes"), ("2", "yes"), ("3", "yes")]

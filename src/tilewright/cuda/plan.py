@@ -27,7 +27,7 @@ TILINGS: dict[Capability, Tiling] = {
     (9, 0): Tiling(width=128, kc=64, warps=8, stages=3, band=8),
 }
 # Where `make test-gpu` has passed. Tensor cores differ in how they round, so every other GPU keeps to cuBLAS.
-PROVEN: frozenset[Capability] = frozenset()
+PROVEN: frozenset[Capability] = frozenset({(9, 0)})
 
 # Data that the guard refuses pays for the survey and then for cuBLAS, so the survey must be cheap beside cuBLAS.
 # The rates are an H100's; the latency is two launches and the wait for their answer.

@@ -14,4 +14,5 @@ def naming_the_extra() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise DeviceError(f"a CUDA GPU needs PyTorch and Triton ({error}): pip install 'tilewright[cuda]'") from error
+        message = f"a CUDA GPU needs PyTorch and Triton ({error}): install the extra tilewright[cuda] from its source"
+        raise DeviceError(message) from error

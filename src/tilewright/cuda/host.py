@@ -28,7 +28,7 @@ def find(name: str) -> torch.device:
     if torch.version.cuda is None:
         raise DeviceError(
             f"device {name} needs a CUDA build of PyTorch, and {torch.__version__} is not one: "
-            "uninstall torch, then pip install 'tilewright[cuda]'"
+            "uninstall torch, then install the extra tilewright[cuda] from its source"
         )
     if not torch.cuda.is_available():
         raise DeviceError(f"device {name} is missing: no GPU was found; check the driver and CUDA_VISIBLE_DEVICES")

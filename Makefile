@@ -8,7 +8,7 @@ FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
 
-# Every target on the CPU, in about half an hour. It needs Debian's libblis4-openmp, and goes on past a miss.
+# Every target for products on the CPU, in about half an hour. It needs Debian's libblis4-openmp, and goes on past a miss.
 benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/classical.py
 	-$(FAIR) TILEWRIGHT_ISA=avx2 OPENBLAS_CORETYPE=Haswell $(BIN)/python benchmarks/cpu/classical.py sizes

@@ -59,6 +59,7 @@ def test(name, base_python):
     if not (home / "bin/pip").exists():
         run(base_python(), "-m", "venv", home)
     packages = [*requirements(name == "oldest"), "pytest", "pytest-timeout", "hypothesis"]
+    packages += ["numpy-quaddtype"] * (name == "newest")  # without which NumPy skips its tests of a foreign dtype
     run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade", *packages)
     run(python, "-c", f"import numpy; print('The {name} NumPy,', numpy.__version__)")
 

@@ -23,7 +23,7 @@ from tilewright.cpu.update import update
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
-_BRIEF_CYCLES = 20_000  # too few to hand over the GIL for, or to look for Ctrl-C in
+_BRIEF_CYCLES = 20_000  # too few to hand over the GIL for, or to look for Ctrl-C midway
 
 
 def program(plan: Plan) -> Any:

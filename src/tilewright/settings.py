@@ -37,9 +37,9 @@ def _checked(name: str, value: Any, source: str) -> Any:
             return count
         expected = f"a whole number from 1 to {MAX_THREADS}"
     elif name == "device":
-        if isinstance(value, str) and re.fullmatch(r"cpu|cuda(:[0-9]+)?", value):
+        if isinstance(value, str) and re.fullmatch(r"cpu|cuda(:[0-9]+)?|opencl(:[A-Za-z][^:]*){0,2}(:[0-9]+)?", value):
             return value
-        expected = "cpu, cuda or cuda:N"
+        expected = "cpu, cuda[:N] or opencl[:PLATFORM][:TYPE][:N]"
     else:
         choices = ARITHMETICS if name == "arithmetic" else INSTRUCTION_SETS
         if value in choices:

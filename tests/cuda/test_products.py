@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from tilewright import dlpack
-from tilewright.cuda import DeviceError, cublas, products, resident
+from tilewright.cuda import cublas, products, resident
+from tilewright.devices import DeviceError
 from tilewright.settings import Settings
 
 GUARDED, CLASSICAL = Settings(), Settings(arithmetic="classical")

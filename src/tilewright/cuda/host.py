@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tilewright import streaming
-from tilewright.cuda import DeviceError, resident
+from tilewright.cuda import resident
 from tilewright.cuda.cublas import MAX_LENGTH
+from tilewright.devices import DeviceError
 from tilewright.settings import Settings
 
 # Copies pass through page-locked pieces of this size. One core fills them at a fraction of the bus's rate.

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright import dlpack
-from tilewright.cuda import naming_the_extra
+from tilewright.devices import naming_the_extra
 from tilewright.settings import Settings
 
-with naming_the_extra():
+with naming_the_extra("cuda"):
     import torch
     from torch import Tensor
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import tilewright as tw
-from tilewright.cuda import DeviceError
 from tilewright.cuda.stencils import launch, plan
+from tilewright.devices import DeviceError
 from tilewright.expression import Constant, Form, Load
 
 SHIFT = Form((Load(0, (0, 3), "float32"),), ("float32",), (0,), (), 0, ("wrap",) * 2, Constant("0.0", "float64"))

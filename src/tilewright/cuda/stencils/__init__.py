@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilewright import dlpack
-from tilewright.cuda import naming_the_extra
+from tilewright.devices import naming_the_extra
 from tilewright.settings import Settings
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ def backend(arrays: Sequence[Any], settings: Settings) -> "Hosted | Resident":
     if len(set(gpus)) > 1:
         places = ("the host" if index is None else f"cuda:{index}" for index in gpus)
         raise ValueError(f"the arrays of a stencil must be in one place, but these are on {', '.join(places)}")
-    with naming_the_extra():
+    with naming_the_extra("cuda"):
         import tilewright.cuda.stencils.host as host
         import tilewright.cuda.stencils.resident as resident
     return host.Hosted(settings) if gpus[0] is None else resident.Resident(arrays, gpus[0])

@@ -1,0 +1,30 @@
+"""What every back end on a device shares: the error for one that cannot be used, and whose array is whose."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_NEEDS = {
+    "cuda": "a CUDA GPU needs PyTorch and Triton",
+    "opencl": "an OpenCL device needs PyOpenCL",
+}
+
+
+class DeviceError(ValueError):
+    """A device was asked for and cannot be used."""
+
+
+@contextmanager
+def naming_the_extra(extra: str) -> Iterator[None]:
+    """Surrounds the first import of anything that only this extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        message = f"{_NEEDS[extra]} ({error}): install the extra tilewright[{extra}] from its source"
+        raise DeviceError(message) from error
+
+
+def is_opencl(x: Any) -> bool:
+    """Whether x is a `pyopencl.array.Array`, found out without importing PyOpenCL."""
+    return isinstance(x, getattr(sys.modules.get("pyopencl.array"), "Array", ()))

@@ -3,7 +3,11 @@ BIN := .venv/bin
 # These variables can force NumPy onto a slow kernel, which would flatter every ratio.
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: bench benchmarks test test-numpy test-gpu lint
+# The real components that the tests start, under Debian's names.
+PACKAGES := pocl-opencl-icd
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: bench benchmarks test test-numpy test-gpu lint packages
 
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
@@ -16,7 +20,7 @@ benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/shapes.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/programs.py
 
-test: lint
+test: packages lint
 	$(BIN)/pytest
 	$(MAKE) --no-print-directory test-numpy
 
@@ -37,6 +41,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+packages:
+	dpkg -s $(PACKAGES) >/dev/null 2>&1 || { $(SUDO) apt-get update -qq && \
+		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(PACKAGES); }
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

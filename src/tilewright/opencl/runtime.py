@@ -146,7 +146,8 @@ def _new_kernel(context: cl.Context, device: cl.Device, source: str, name: str) 
 def _program(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     with warnings.catch_warnings():  # Some drivers fill the log of every build, and users cannot act on it.
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return cl.Program(context, source).build(devices=[device])
+        program: cl.Program = cl.Program(context, source).build(devices=[device])
+    return program
 
 
 _own = _Own()

@@ -1,5 +1,6 @@
 """`matmul` and `gemm`: check the arguments and pick a back end."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -7,13 +8,23 @@ import numpy as np
 
 from tilewright import dlpack, settings
 from tilewright.cpu.loops import gemm_gufunc, matmul_gufunc
+from tilewright.devices import is_opencl
 from tilewright.measure.shapes import product_shape
 
 _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
 
 
-def _on_cuda(*operands: Any) -> bool:
-    return any(not isinstance(x, np.ndarray) and dlpack.gpu_index(x) is not None for x in operands)
+def _holder(*operands: Any) -> str | None:
+    """The back end whose device holds one of the operands, if any does."""
+    others = [x for x in operands if not isinstance(x, np.ndarray)]
+    if any(map(is_opencl, others)):
+        return "opencl"
+    return "cuda" if any(dlpack.gpu_index(x) is not None for x in others) else None
+
+
+def _products_on(device: str) -> Any:
+    """The module with this device's `matmul` and `gemm`, which loads the device's libraries."""
+    return importlib.import_module(f"tilewright.{device.partition(':')[0]}.products")
 
 
 def overrides_ufuncs(*operands: Any) -> bool:
@@ -38,7 +49,7 @@ def _plain(factor: Any) -> complex:
 def matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
     """The matrix product, with the arguments and results of `numpy.matmul`.
 
-    PyTorch's tensors and other DLPack arrays are used where they lie, and the result is of their kind.
+    PyTorch's tensors, other DLPack arrays and PyOpenCL's are used where they lie, and the result is of their kind.
     """
     chosen = settings.current()
     if type(a) is type(b) is np.ndarray and chosen.device == "cpu" and not keywords:
@@ -47,13 +58,11 @@ def matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
         if type(out) is np.ndarray:
             return matmul_gufunc()(a, b, out)
     operands = (a, b, *out) if isinstance(out, tuple) else (a, b, out)
-    on_cuda = _on_cuda(*operands)
-    if not on_cuda and len(operands) == 3 and any(map(dlpack.is_foreign, operands)):
+    holder = _holder(*operands)
+    if not holder and len(operands) == 3 and any(map(dlpack.is_foreign, operands)):
         return _through_dlpack(lambda *arrays: matmul(*arrays, **keywords), *operands)
-    if on_cuda or chosen.device != "cpu":
-        from tilewright.cuda import products
-
-        return products.matmul(a, b, out, chosen, **keywords)
+    if holder or chosen.device != "cpu":
+        return _products_on(holder or chosen.device).matmul(a, b, out, chosen, **keywords)
     # Another library's arrays know `np.matmul` by identity, and would refuse our gufunc.
     return (np.matmul if overrides_ufuncs(*operands) else matmul_gufunc())(a, b, out=out, **keywords)
 
@@ -68,14 +77,12 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
             raise TypeError(f"gemm: {name} must be a single number, not {type(factor).__name__}")
     if c is None and beta != 0:
         raise ValueError(f"gemm: beta is {beta}, but there is no c to scale")
-    chosen, on_cuda = settings.current(), _on_cuda(a, b, c)
-    if not on_cuda and any(map(dlpack.is_foreign, (a, b, c))):
+    chosen, holder = settings.current(), _holder(a, b, c)
+    if not holder and any(map(dlpack.is_foreign, (a, b, c))):
         return _through_dlpack(lambda a, b, c: gemm(a, b, c, alpha, beta), a, b, c)
     beta = 0 if beta == 0 else beta  # of whatever type, it only says that c is not read
-    if on_cuda or chosen.device != "cpu":
-        from tilewright.cuda import products
-
-        return products.gemm(a, b, c, alpha, beta, chosen)
+    if holder or chosen.device != "cpu":
+        return _products_on(holder or chosen.device).gemm(a, b, c, alpha, beta, chosen)
     if c is not None and not isinstance(c, np.ndarray):
         raise TypeError(f"gemm: c is updated in place, so it must be a NumPy array or a tensor, not {type(c).__name__}")
 

@@ -22,7 +22,7 @@ def test_a_missing_gpu_is_one_line_and_bad_input():
 def test_the_table_follows_from_the_phases(monkeypatch, right):
     def time_phases(a, b, c, settings):
         c[...] = a.dot(b) + (not right)
-        return {"copy_in": 5e-6, "kernel": 2e-6, "copy_out": 1e-6, "cublas": 6e-6}, True
+        return {"copy_in": 5e-6, "kernel": 2e-6, "copy_out": 1e-6, "cublas": 6e-6}, "split"
 
     monkeypatch.setattr(phases, "time_phases", time_phases)
     monkeypatch.setattr(phases, "summary", lambda settings: {"gpu": "A GPU", "cuda": "13", "torch": "2"})

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich import box
@@ -14,11 +14,8 @@ from rich.table import Column, Table
 from tilewright import settings
 from tilewright.cli.status import FAILED, refusing_bad_input
 from tilewright.suite import bench as cpu_bench
-from tilewright.suite import stencil_bench
+from tilewright.suite import device_bench, stencil_bench
 from tilewright.suite.bench import ROUNDS, STANDARD_CASES, Case, Result
-
-if TYPE_CHECKING:
-    from tilewright.suite.device_bench import DeviceResult
 
 _DTYPES = ("float32", "float64")
 
@@ -35,7 +32,7 @@ def bench(
     dtype: Annotated[str | None, typer.Option(help="float32 or float64 (the default for M N K).")] = None,
     threads: Annotated[str | None, typer.Option(help="A count, or a list such as 1,2,4 for a scaling table.")] = None,
     arithmetic: Annotated[str | None, typer.Option(help="classical, guarded (the default) or fast.")] = None,
-    device: Annotated[str | None, typer.Option(help="cpu, or cuda or cuda:N to compare with cuBLAS.")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N (beside cuBLAS), opencl or opencl:N.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:
     """Time a product beside NumPy, or a stencil, and verify it. Exits 1 if a result is wrong."""
@@ -46,6 +43,8 @@ def bench(
             raise ValueError("--stencil measures the CPU, and takes no --arithmetic")
         suite, show = _suite(chosen.device) if stencil is None else (stencil_bench, _print_stencils)
         cases = _cases(shape, dtype) if stencil is None else stencil_bench.cases(stencil, shape or (), dtype)
+        if chosen.device.startswith("opencl") and threads:
+            raise ValueError("--threads does not apply to OpenCL, whose driver chooses them")
         if chosen.device != "cpu" and "," in (threads or ""):
             raise ValueError("--threads takes one count on a GPU, where it limits the threads that copy")
         counts = [None] if threads is None else threads.split(",")
@@ -68,11 +67,7 @@ def bench(
 
 def _suite(device: str) -> tuple[Any, Any]:
     """The module that measures on this device, and the function that prints its results."""
-    if device == "cpu":
-        return cpu_bench, _print
-    from tilewright.suite import device_bench  # loads PyTorch
-
-    return device_bench, _print_device
+    return (cpu_bench, _print) if device == "cpu" else (device_bench, _print_device)
 
 
 def _cases(shape: list[int] | None, dtype: str | None) -> list[Case]:
@@ -140,18 +135,22 @@ def _print_stencils(machine: dict[str, str], results: list[stencil_bench.Result]
         console.print(f"\n{case}", _scaling_table([result for result in results if result.case == case], figures))
 
 
-def _print_device(machine: dict[str, str], results: list["DeviceResult"]) -> None:
+def _print_device(machine: dict[str, str], results: list[device_bench.DeviceResult]) -> None:
     console = Console(markup=False, highlight=False)
-    console.print("{gpu}, CUDA {cuda}, PyTorch {torch}".format(**machine))
+    on_cuda = isinstance(results[0], device_bench.CudaResult)
+    heading = "{gpu}, CUDA {cuda}, PyTorch {torch}" if on_cuda else "{device}, {platform} {driver}"
+    peer = "cuBLAS" if on_cuda else "NumPy"
+    console.print(heading.format(**machine))
     for run in results:
+        theirs, ratio = (getattr(run, name.lower()) for name in (f"{peer}_gflops", f"ratio_to_{peer}"))
         figures = {
             "copy in": _duration(run.copy_in_seconds),
             "kernel": _duration(run.kernel_seconds),
             "copy out": _duration(run.copy_out_seconds),
             ("effective\n" if run.effective else "") + "GFLOP/s": f"{run.gflops:.0f}",
             "with\ncopies": f"{run.gflops_with_copies:.0f}",
-            "cuBLAS\nGFLOP/s": f"{run.cublas_gflops:.0f}",
-            "ratio to\ncuBLAS": f"{run.ratio_to_cublas:.2f}x",
+            f"{peer}\nGFLOP/s": f"{theirs:.0f}",
+            f"ratio to\n{peer}": f"{ratio:.2f}x",
             "verified": "yes" if run.verified else "WRONG",
         }
         console.print(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", _table([figures]))

@@ -23,7 +23,7 @@ def multiply(
     decimal: Annotated[DecimalMark | None, typer.Option(help="The decimal mark in delimited text.")] = None,
     threads: Annotated[int | None, typer.Option(help="How many threads to use.")] = None,
     arithmetic: Annotated[str | None, typer.Option(help=f"One of {', '.join(ARITHMETICS)}.")] = None,
-    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N, opencl or opencl:N.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")] = False,
 ) -> None:
     """Multiply two matrix files, verify the product and write it.

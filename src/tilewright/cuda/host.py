@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tilewright import streaming
+from tilewright.contract import by_columns
 from tilewright.cuda import resident
 from tilewright.cuda.cublas import MAX_LENGTH
 from tilewright.devices import DeviceError
@@ -45,17 +46,17 @@ def multiply(
     c: NDArray[Any],
     alpha: complex,
     beta: complex,
-    dtype: torch.dtype,
+    dtype: str,
     settings: Settings,
 ) -> None:
     """c = alpha * a @ b + beta * c, computed in `dtype` on the GPU that the settings name."""
-    gpu = find(settings.device)
-    block = streaming.plan_block(a.shape, b.shape, c.shape, usable_bytes(gpu) // dtype.itemsize)
-    if dtype == torch.float16 and block[-1] < a.shape[-1]:
+    gpu, working = find(settings.device), getattr(torch, dtype)
+    block = streaming.plan_block(a.shape, b.shape, c.shape, usable_bytes(gpu) // working.itemsize)
+    if dtype == "float16" and block[-1] < a.shape[-1]:
         # A float16 sum is rounded once, not after each block of k.
-        return multiply(a, b, c, alpha, beta, torch.float32, settings)
+        return multiply(a, b, c, alpha, beta, "float32", settings)
     block = tuple(min(length, MAX_LENGTH) for length in block)
-    streaming.multiply(Gpu(gpu, dtype, settings), a, b, c, alpha, beta, block)
+    streaming.multiply(Gpu(gpu, working, settings), a, b, c, alpha, beta, block)
 
 
 def usable_bytes(gpu: torch.device) -> int:
@@ -78,7 +79,7 @@ class Gpu:
             return torch.empty(shape, dtype=self.dtype, device=self.gpu)
 
     def upload(self, block: NDArray[Any]) -> Tensor:
-        if _by_columns(block):
+        if by_columns(block):
             return self.upload(block.mT).mT
         buffer = self.empty(block.shape)
 
@@ -90,7 +91,7 @@ class Gpu:
         return buffer
 
     def download(self, buffer: Tensor, block: NDArray[Any]) -> None:
-        if _by_columns(block):
+        if by_columns(block):
             return self.download(buffer.mT, block.mT)
 
         def fetch(index: streaming.Index, staging: Tensor) -> None:
@@ -125,8 +126,3 @@ class Gpu:
 def _copy_stream(gpu: torch.device) -> torch.cuda.Stream:
     """One for each GPU, because PyTorch reuses freed memory only within a stream."""
     return torch.cuda.Stream(gpu)
-
-
-def _by_columns(block: NDArray[Any]) -> bool:
-    """Whether the block is better copied as its transpose. The GPU transposes far faster than the host."""
-    return min(block.shape[-2:]) > 1 and abs(block.strides[-2]) < abs(block.strides[-1])

@@ -28,8 +28,8 @@ def timed(work: Callable[[], Value]) -> tuple[float, Value]:
     return start.elapsed_time(stop) / 1e3, value
 
 
-def time_phases(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], settings: Settings) -> tuple[dict[str, float], bool]:
-    """Compute c = a @ b. Returns the seconds of each phase and of cuBLAS, and whether the split kernels ran."""
+def time_phases(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], settings: Settings) -> tuple[dict[str, float], str]:
+    """Compute c = a @ b. Returns the seconds of each phase and of cuBLAS, and which kernels ran."""
     gpu = host.find(settings.device)
     if 2 * (a.nbytes + b.nbytes + c.nbytes) > (room := host.usable_bytes(gpu)):
         raise MemoryError(f"timing the phases apart needs the arrays twice on {gpu}, which has {room / 2**30:.1f} GiB")
@@ -41,7 +41,7 @@ def time_phases(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], settings: Set
         seconds["cublas"], _ = timed(lambda: resident.multiply(x, y, theirs, 1, 0, "classical"))
         seconds["kernel"], split = timed(lambda: resident.multiply(x, y, ours, 1, 0, settings.arithmetic))
         seconds["copy_out"], _ = timed(lambda: device.download(ours, c))
-    return seconds, split
+    return seconds, "split" if split else "cuBLAS"
 
 
 def summary(settings: Settings) -> dict[str, str]:

@@ -6,9 +6,12 @@ import math
 import torch
 from torch import Tensor
 
+from tilewright.contract import dtype_name, result_shape
 from tilewright.cuda import cublas, launch
-from tilewright.cuda.contract import DTYPES, Shape, dtype_name, result_shape
 from tilewright.cuda.plan import Capability, plan
+from tilewright.measure.shapes import Shape
+
+DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
 
 def multiply_into(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex, arithmetic: str) -> None:

@@ -1,12 +1,13 @@
-"""Time one product of host arrays on a GPU, phase by phase and beside cuBLAS, and verify it."""
+"""Time one product of host arrays on a device, phase by phase and beside a peer, and verify it."""
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tilewright import settings
-from tilewright.cuda import phases
 from tilewright.measure.timing import Timing
 from tilewright.measure.verification import verify
 from tilewright.suite.bench import ROUNDS, Case
@@ -17,7 +18,7 @@ class DeviceResult:
     case: Case
     device: str
     arithmetic: str
-    path: str  # "split" or "cuBLAS"
+    path: str  # on CUDA "split" or "cuBLAS"; on OpenCL "packed", "shared" or "dots"
     samples: dict[str, tuple[float, ...]]
     copy_in_seconds: float  # medians
     kernel_seconds: float
@@ -26,33 +27,51 @@ class DeviceResult:
     gflops: float
     gflops_with_copies: float
     effective: bool
-    cublas_gflops: float
-    ratio_to_cublas: float
     verified: bool
 
 
+@dataclass(frozen=True)
+class CudaResult(DeviceResult):
+    cublas_gflops: float
+    ratio_to_cublas: float
+
+
+@dataclass(frozen=True)
+class OpenclResult(DeviceResult):
+    numpy_gflops: float  # on the host
+    ratio_to_numpy: float
+
+
+def _phases() -> Any:
+    """The module that times the current device, which loads the device's libraries."""
+    return importlib.import_module(f"tilewright.{settings.current().device.partition(':')[0]}.phases")
+
+
 def machine_summary() -> dict[str, str]:
-    return phases.summary(settings.current())
+    summary: dict[str, str] = _phases().summary(settings.current())
+    return summary
 
 
 def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> DeviceResult:
     """Run the case on the device of the current settings."""
-    chosen = settings.current()
+    chosen, phases = settings.current(), _phases()
+    on_cuda = chosen.device.startswith("cuda")
+    kind, peer = (CudaResult, "cublas") if on_cuda else (OpenclResult, "numpy")
     a, b = case.operands()
     c = np.empty((case.m, case.n), case.dtype)
-    _, split = phases.time_phases(a, b, c, chosen)  # compiles, and touches memory
+    _, path = phases.time_phases(a, b, c, chosen)  # compiles, and touches memory
     c.fill(np.nan)
     rounds = []
     for _ in range(ROUNDS):
         rounds.append(phases.time_phases(a, b, c, chosen)[0])
         after_round()
     timings = {name: Timing(tuple(seconds[name] for seconds in rounds)) for name in rounds[0]}
-    copy_in, kernel, copy_out, cublas = (timings[name].median for name in ("copy_in", "kernel", "copy_out", "cublas"))
-    return DeviceResult(
+    copy_in, kernel, copy_out, theirs = (timings[name].median for name in ("copy_in", "kernel", "copy_out", peer))
+    return kind(
         case=case,
         device=chosen.device,
         arithmetic=chosen.arithmetic,
-        path="split" if split else "cuBLAS",
+        path=path,
         samples={name: timing.samples for name, timing in timings.items()},
         copy_in_seconds=copy_in,
         kernel_seconds=kernel,
@@ -60,8 +79,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Dev
         spread=timings["kernel"].spread,
         gflops=case.operations / kernel / 1e9,
         gflops_with_copies=case.operations / (copy_in + kernel + copy_out) / 1e9,
-        effective=chosen.arithmetic != "classical",
-        cublas_gflops=case.operations / cublas / 1e9,
-        ratio_to_cublas=cublas / kernel,
+        effective=on_cuda and chosen.arithmetic != "classical",
         verified=verify(a, b, c),
+        **{f"{peer}_gflops": case.operations / theirs / 1e9, f"ratio_to_{peer}": theirs / kernel},
     )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
+from tilewright.contract import NotOfferedError
 from tilewright.machine.memory import available_memory
 from tilewright.measure.shapes import Shape, product_shape
 from tilewright.suite import files
@@ -55,7 +56,10 @@ def multiply_files(
     with np.errstate(all="ignore"):  # the outcome tells of infinities and NaNs
         a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
         start = time.perf_counter()
-        c = np.asarray(_whole_product(a, b) if dtype.kind == "i" else tw.matmul(a, b))
+        try:
+            c = np.asarray(_whole_product(a, b) if dtype.kind == "i" else tw.matmul(a, b))
+        except NotOfferedError as error:
+            raise ValueError(str(error)) from None
         seconds = time.perf_counter() - start
         verified = bool(tw.verify(a, b, c))
     finite = bool(np.isfinite(c).all())

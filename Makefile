@@ -4,7 +4,7 @@ BIN := .venv/bin
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 # The real components that the tests start, under Debian's names.
-PACKAGES := pocl-opencl-icd
+PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: bench benchmarks test test-numpy test-gpu lint packages
@@ -20,7 +20,7 @@ benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/shapes.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/programs.py
 
-test: packages lint
+test: lint
 	$(BIN)/pytest
 	$(MAKE) --no-print-directory test-numpy
 
@@ -51,6 +51,7 @@ packages:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
+# shmem4py is compiled against Open MPI.
+.venv/installed-dev: .venv/installed | packages
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

@@ -8,6 +8,8 @@ from typing import Any
 _NEEDS = {
     "cuda": "a CUDA GPU needs PyTorch and Triton",
     "opencl": "an OpenCL device needs PyOpenCL",
+    "mpi": "ranks under mpiexec or srun need mpi4py and an MPI library",
+    "shmem": "OpenSHMEM ranks need shmem4py",
 }
 
 

@@ -1,0 +1,79 @@
+"""An array of which each rank holds one block."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.distributed import layout, transfers
+from tilewright.distributed.group import Group
+
+
+class DistributedArray:
+    """Made by `scatter`, `zeros`, `fromfunction` and `load`. Every rank must call each of its methods together."""
+
+    __array_ufunc__ = None  # NumPy would otherwise treat it as one opaque element
+
+    def __init__(self, group: Group, shape: tuple[int, ...], local: NDArray[Any]) -> None:
+        self.group, self.shape, self._local = group, shape, local
+        self.layout = layout.layout_of(shape, group.size)
+        self.region = self.layout.region(group.rank)
+
+    @property
+    def local(self) -> NDArray[Any]:
+        """This rank's block, which may be read and written at will."""
+        return self._local
+
+    @local.setter
+    def local(self, values: Any) -> None:
+        self._local[...] = values
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """Where `local` lies in the whole array."""
+        return layout.slices(self.region)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._local.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        grid = " x ".join(map(str, self.layout.grid[:2]))
+        return f"DistributedArray(shape={self.shape}, dtype={self.dtype}, on {grid} ranks)"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("a distributed array is not a NumPy array: use its gather(), or its local block")
+
+    def gather(self) -> NDArray[Any] | None:
+        """The whole array on rank 0, and None on the others."""
+        group, whole = self.group, None
+
+        def prepare() -> tuple[Any, ...]:
+            nonlocal whole
+            whole = np.empty(self.shape, self.dtype) if group.rank == 0 else None
+            return self.shape, self.dtype
+
+        alike("gather", "the array", group.agree("gather", prepare))
+        with group.moving("gather"):
+            if whole is None:
+                transfers.wait([group.send(self.local, 0)])
+            else:
+                blocks = {peer: whole[layout.slices(self.layout.region(peer))] for peer in range(1, group.size)}
+                arrivals = [group.receive(block, peer) for peer, block in blocks.items()]
+                transfers.in_background()
+                whole[self.slices] = self.local
+                transfers.wait(arrivals)
+        return whole
+
+
+def alike(operation: str, what: str, values: Sequence[Any]) -> Any:
+    """The value that every rank gave. Every rank has the same list, so all raise if one does."""
+    for rank, value in enumerate(values):
+        if value != values[0]:
+            raise ValueError(f"{operation}: {what} is {values[0]} on rank 0, but {value} on rank {rank}")
+    return values[0]

@@ -1,0 +1,204 @@
+"""The ranks that work together, and how they stay in step when something goes wrong.
+
+Every operation opens with `agree`, in which each rank checks its own arguments and hears of the others'. An error
+found there is raised on every rank, and the program may catch it and go on. So is one in `Deferred.run`. Any
+other error in mid-operation leaves transfers that can never end, and so it ends the job.
+"""
+
+import atexit
+import os
+import pickle
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.distributed import transfers
+from tilewright.distributed.transfers import Transfer
+from tilewright.distributed.transports import Transport
+
+Value = TypeVar("Value")
+
+_HEAD_BYTES = 1024  # A note goes as its length and as much as fits in these, and then the rest if there is any.
+_EXIT = "the end of the program"
+
+
+class _Note(NamedTuple):
+    """What a rank tells the others."""
+
+    operation: str
+    value: Any = None
+    error: BaseException | None = None
+
+
+class Group:
+    def __init__(self, transport: Transport) -> None:
+        self.transport, self.rank, self.size = transport, transport.rank, transport.size
+        self._pid, self._busy = os.getpid(), threading.RLock()
+        if self.size > 1:
+            _watch(self)
+
+    def send(self, block: NDArray[Any], peer: int) -> Transfer:
+        return transfers.send(self.transport, block, peer)
+
+    def receive(self, block: NDArray[Any], peer: int) -> Transfer:
+        return transfers.receive(self.transport, block, peer)
+
+    def share(self, value: Value) -> list[Value]:
+        """Every rank's value, which must be small and picklable. It is also a barrier."""
+        return self.agree("share", lambda: value)
+
+    def agree(self, operation: str, check: Callable[[], Value]) -> list[Value]:
+        """What `check` returned on each rank. If it raised on any, the lowest such rank's error is raised on all."""
+        if self.size == 1:
+            return [check()]
+        if os.getpid() != self._pid:
+            raise RuntimeError("a forked process is not a rank, so it cannot take part in a distributed operation")
+        try:
+            mine = _Note(operation, check())
+            pickled = pickle.dumps(mine)
+        except Exception as error:
+            mine = _Note(operation, error=error)
+            pickled = pickle.dumps(mine._replace(error=_portable(error)))
+        with self._busy, self._or_abort():
+            notes = _finish([self._exchange(pickled)])[0]
+        if others := [(rank, note) for rank, note in enumerate(notes) if note.operation != notes[0].operation]:
+            rank, note = others[0]
+            message = (
+                f"the ranks are out of step: rank 0 is at {notes[0].operation}, and rank {rank} at {note.operation}"
+            )
+            if any(note.operation == _EXIT for note in notes):
+                self._abort(message)
+            raise RuntimeError(message)
+        for rank, note in enumerate(notes):
+            if note.error:
+                raised = mine.error if rank == self.rank and mine.error else note.error
+                if not getattr(raised, "__notes__", None):
+                    raised.add_note(f"(found on rank {rank} of {self.size})")
+                raise raised
+        return [note.value for note in notes]
+
+    @contextmanager
+    def moving(self, operation: str) -> Iterator["Deferred"]:
+        """Surrounds the part of an operation in which transfers are under way. Wait for them all inside it."""
+        deferred = Deferred()
+        with self._busy:
+            with self._or_abort():
+                yield deferred
+            deferred.values = self.agree(f"the end of {operation}", deferred.outcome)
+
+    @contextmanager
+    def _or_abort(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if self.size == 1:
+                raise
+            traceback.print_exception(error)
+            self._abort(f"rank {self.rank} failed in mid-transfer", _status(error))
+
+    def _abort(self, message: str, status: int = 1) -> NoReturn:
+        print(f"tilewright: {message}; ending the job", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        self.transport.abort(status)
+
+    def _exchange(self, pickled: bytes) -> Generator[list[Transfer], None, list[_Note]]:
+        """Bruck's all-gather, in log2(size) rounds. It yields what it must wait for."""
+        known = [pickled]  # from this rank upwards
+        while len(known) < self.size:
+            below, above = (self.rank - len(known)) % self.size, (self.rank + len(known)) % self.size
+            body = pickle.dumps(known[: self.size - len(known)])
+            outgoing = np.frombuffer((len(body).to_bytes(8) + body).ljust(_HEAD_BYTES), np.uint8)
+            sends = [self.send(part, below) for part in (outgoing[:_HEAD_BYTES], outgoing[_HEAD_BYTES:])]
+            head = np.empty(_HEAD_BYTES, np.uint8)
+            yield [self.receive(head, above)]
+            rest = np.empty(max(0, 8 + int.from_bytes(head[:8].tobytes()) - _HEAD_BYTES), np.uint8)
+            yield [self.receive(rest, above), *sends]
+            known += pickle.loads(head[8:].tobytes() + rest.tobytes())
+        return [pickle.loads(known[(rank - self.rank) % self.size]) for rank in range(self.size)]
+
+
+class Deferred:
+    """Keeps an error of local work until the transfers are over, when every rank raises it."""
+
+    def __init__(self) -> None:
+        self.error: Exception | None = None
+        self.value: Any = None  # to tell the other ranks at the end
+        self.values: list[Any] = []  # what each of them told
+
+    def run(self, work: Callable[..., Value], *arguments: Any) -> Value | None:
+        """Do the work, unless an earlier piece has failed."""
+        try:
+            return None if self.error else work(*arguments)
+        except Exception as error:
+            self.error = error
+            return None
+
+    def outcome(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
+
+
+def _finish(exchanges: list[Generator[list[Transfer], None, list[_Note]]]) -> list[list[_Note]]:
+    """Run exchanges side by side until all have ended. Returns their results, in the order in which they did."""
+    waiting = {exchange: next(exchange) for exchange in exchanges}
+    results: list[list[_Note]] = []
+
+    def are_over() -> bool:
+        for exchange in list(waiting):
+            try:
+                while all(transfer.done for transfer in waiting[exchange]):
+                    waiting[exchange] = next(exchange)
+            except StopIteration as end:
+                results.append(end.value)
+                del waiting[exchange]
+        return not waiting
+
+    transfers.wait_until(are_over)
+    return results
+
+
+def _portable(error: Exception) -> Exception:
+    """The error, or the nearest built-in one if it would not survive pickling."""
+    try:
+        copy = pickle.loads(pickle.dumps(error))
+        if str(copy) == str(error):
+            return error
+    except Exception:
+        pass
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    return kind(str(error))  # type: ignore[no-any-return]
+
+
+def _status(error: BaseException) -> int:
+    return 130 if isinstance(error, KeyboardInterrupt) else 1
+
+
+_groups: list[Group] = []
+
+
+def _watch(group: Group) -> None:
+    """From now on, an uncaught exception or an early exit of this rank ends the job, rather than hang the others."""
+    if not _groups:
+        previous = sys.excepthook
+
+        def report_and_abort(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+            previous(kind, error, trace)
+            if os.getpid() == group._pid and group.transport.is_open():
+                group._abort(f"rank {group.rank} raised {kind.__name__}", _status(error))
+
+        sys.excepthook = report_and_abort
+        atexit.register(_leave)
+    _groups.append(group)
+
+
+def _leave() -> None:
+    """Tell every group at once, since each of the other ranks may be waiting in a different one."""
+    groups = [group for group in _groups if group._pid == os.getpid() and group.transport.is_open()]
+    _finish([group._exchange(pickle.dumps(_Note(_EXIT))) for group in groups])

@@ -1,0 +1,66 @@
+"""Pieces as MPI's non-blocking messages, on a duplicate of the communicator so that none meets the user's own."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.devices import naming_the_extra
+from tilewright.distributed.transports import Progress
+
+with naming_the_extra("mpi"):
+    from mpi4py import MPI
+
+Value = TypeVar("Value")
+
+
+class Mpi:
+    name = "MPI"
+    piece_bytes = 2 << 20  # long enough to hide Python's time, and short enough to be packed within the cache
+    window = 8
+
+    def __init__(self, communicator: Any = None) -> None:
+        if not MPI.Is_initialized():
+            MPI.Init_thread(MPI.THREAD_SERIALIZED)
+        self._own = (MPI.COMM_WORLD if communicator is None else communicator).Dup()
+        self.rank, self.size = self._own.Get_rank(), self._own.Get_size()
+        self.any_thread = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
+
+    def send(self, piece: NDArray[Any], peer: int) -> Progress:
+        request = self._own.Isend(_as_bytes(np.ascontiguousarray(piece)), peer)
+        while not request.Test():
+            yield
+
+    def receive(self, piece: NDArray[Any], peer: int) -> Progress:
+        landing = piece if piece.flags.c_contiguous else np.empty(piece.shape, piece.dtype)
+        request = self._own.Irecv(_as_bytes(landing), peer)
+        while not request.Test():
+            yield
+        if landing is not piece:
+            piece[...] = landing
+
+    def is_open(self) -> bool:
+        return not MPI.Is_finalized()
+
+    def abort(self, status: int) -> NoReturn:
+        MPI.COMM_WORLD.Abort(status)
+
+
+def kept_on(communicator: Any, make: Callable[[], Value]) -> Value:
+    """What `make` gave at the first call with this communicator. A freed one's handle may come to mean another."""
+    if not isinstance(communicator, MPI.Intracomm) or communicator == MPI.COMM_NULL:
+        raise TypeError(f"comm must be an mpi4py intracommunicator that this rank is in, not {communicator!r}")
+    if communicator.Get_attr(_key()) is None:
+        communicator.Set_attr(_key(), make())
+    return cast(Value, communicator.Get_attr(_key()))
+
+
+@functools.cache
+def _key() -> int:
+    return MPI.Comm.Create_keyval()
+
+
+def _as_bytes(array: NDArray[Any]) -> Any:
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,20 @@
+"""Whether a launcher such as mpiexec, oshrun or srun started this process as one of several ranks."""
+
+import os
+
+# Open MPI; MPICH and Intel MPI; MVAPICH; Cray; Slurm's srun.
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "PALS_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANK_PID = "_TILEWRIGHT_RANK_PID"
+
+
+def ranks() -> int:
+    """How many ranks the launcher started, or 0 if this process is alone."""
+    if os.environ.get(_RANK_PID, str(os.getpid())) != str(os.getpid()):
+        return 0
+    count = next((int(text) for name in _SIZES if (text := os.environ.get(name, "")).isdecimal()), 0)
+    return count if count > 1 else 0
+
+
+def claim() -> None:
+    """This process is the rank. Its children inherit the launcher's variables, but are not."""
+    os.environ[_RANK_PID] = str(os.getpid())

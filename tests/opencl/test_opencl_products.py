@@ -228,6 +228,7 @@ def test_threads_multiply_at_once(put):
         (lambda x: tw.matmul(x.view("f2").T, x), TypeError, "convert an OpenCL array of float16"),
         (lambda x: tw.matmul(x, x, axes=[]), TypeError, "not axes"),
         (lambda x: tw.matmul(x, x, restrided(x, 0, 8)), ValueError, "share memory"),
+        (lambda x: tw.matmul(x, x, read_only(x)), ValueError, "read-only"),
         (lambda x: tw.matmul(x, restrided(x, 12, 8)), ValueError, "aligned"),
         (lambda x: tw.matmul(x, restrided(x, 64, 8)), ValueError, "leave its buffer"),
     ],
@@ -235,6 +236,10 @@ def test_threads_multiply_at_once(put):
 def test_bad_input_is_refused_by_name(put, call, error, message):
     with pytest.raises(error, match=message):
         call(put(np.eye(4)))
+
+
+def read_only(x):
+    return cla.Array(x.queue, x.shape, x.dtype, data=cl.Buffer(x.context, cl.mem_flags.READ_ONLY, x.nbytes))
 
 
 def restrided(x, *strides):

@@ -46,6 +46,8 @@ def _dispatch(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:
         c = pyopencl.array.empty(chain.queue, shape, dtype, allocator=a.allocator)
     contract.check_not_broadcast(c.shape, c.strides)
     left, right, target = map(View.of, contract.as_matrices(a, b, c))
+    if target.read_only:
+        raise ValueError("the output array is read-only")
     try:
         _multiply(chain, left, right, target, call.alpha.real, call.beta.real, dtype)
     finally:

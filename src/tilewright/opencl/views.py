@@ -39,6 +39,10 @@ class View:
         return view
 
     @property
+    def read_only(self) -> bool:
+        return isinstance(self.memory, cl.MemoryObjectHolder) and bool(self.memory.flags & cl.mem_flags.READ_ONLY)
+
+    @property
     def transposed(self) -> Self:
         """Each matrix of the stack transposed."""
         shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.devices import is_opencl
 from tilewright.stencils import backends
 from tilewright.stencils.terms import line_of
 from tilewright.stencils.tracing import Kind, Traced
@@ -23,7 +24,7 @@ def _is_scalar(value: Any) -> bool:
 def _other_array(name: str, value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array: pass its data and its mask as two arguments")
-    if not hasattr(value, "__dlpack__"):
+    if not hasattr(value, "__dlpack__") and not is_opencl(value):
         raise TypeError(f"{name} must be an array or a real number, not {type(value).__name__}: try np.asarray")
     return value
 

@@ -12,7 +12,9 @@ import numpy as np
 from tilewright import dlpack, settings
 from tilewright.cpu.stencils import launch
 from tilewright.cuda import stencils as cuda
+from tilewright.devices import is_opencl
 from tilewright.expression import Form
+from tilewright.opencl import stencils as opencl
 
 
 class Evolution(Protocol):
@@ -48,6 +50,11 @@ class Backend(Protocol):
 def choose(arrays: Collection[Any]) -> Backend:
     """The back end for the user's arrays under the current settings."""
     chosen = settings.current()
-    if chosen.device != "cpu" or any(type(x) is not np.ndarray and dlpack.gpu_index(x) is not None for x in arrays):
+    foreign = [x for x in arrays if type(x) is not np.ndarray]
+    if chosen.device == "cpu" and not foreign:
+        return launch
+    if any(map(is_opencl, foreign)):
+        return opencl.resident(list(arrays))
+    if chosen.device.startswith("cuda") or any(dlpack.gpu_index(x) is not None for x in foreign):
         return cuda.backend(list(arrays), chosen)
-    return launch
+    return launch if chosen.device == "cpu" else opencl.hosted(chosen.device)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.devices import is_opencl
 from tilewright.stencils.backends import Evolution
 
 Report = Callable[[int, Any], object]  # hears the steps taken so far, and the residual
@@ -32,7 +33,8 @@ class Iterated:
     def diverged(self) -> bool:
         """Whether the residual is infinite or NaN; without one, whether any element of the newest grid is."""
         if self.residual in (None, ()):
-            return not math.isfinite(abs(self.grid).max()) if math.prod(self.grid.shape) else False
+            grid = self.grid.get() if is_opencl(self.grid) else self.grid
+            return not math.isfinite(abs(grid).max()) if math.prod(grid.shape) else False
         return not math.isfinite(self.residual[0] if isinstance(self.residual, tuple) else self.residual)
 
 

@@ -31,8 +31,9 @@ def gpu_memory(monkeypatch, kernel_device):
     if kernel_device == "cpu":
         monkeypatch.setattr(host, "find", lambda name: torch.device("cpu"))
         monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
-        monkeypatch.setattr(hosted.Hosted, "_upload", lambda self, x: Grid(torch.from_numpy(x.copy())))
-        monkeypatch.setattr(hosted.Hosted, "_download", lambda self, result, x: np.copyto(x, result.numpy()) or x)
+        monkeypatch.setattr(hosted.Sweeper, "upload", lambda self, x: Grid(torch.from_numpy(x.copy())))
+        monkeypatch.setattr(hosted.Sweeper, "download", lambda self, grid, index, x: np.copyto(x, grid.memory[index]))
+        monkeypatch.setattr(hosted.Sweeper, "wait", lambda self: None)
     return lambda size: monkeypatch.setattr(host, "usable_bytes", lambda gpu: size)
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from device_sweeps import check_every_function
 from layouts import LAYOUTS
 
 import tilewright as tw
 from tilewright.cuda import host
-from tilewright.expression import EXACT, LIBRARY
 
 pytestmark = pytest.mark.gpu
 
@@ -33,24 +33,7 @@ def cupy():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_every_function_is_numpys(dtype):
-    functions = [getattr(np, name) for name in (*EXACT, *LIBRARY)]
-
-    @tw.stencil
-    def chosen(result, number, x, y):
-        for place, function in enumerate(functions):
-            result[0] = tw.where(number[0] == place, function(*(x[0], y[0])[: function.nin]), result[0])
-
-    points = np.array([0, 0.3, -0.7, 1, 2.5, -3, 17.25, 1e-20, np.inf, np.nan], dtype)
-    number, x, y = np.meshgrid(np.arange(len(functions), dtype=np.int8), points, points, indexing="ij")
-    result = np.zeros_like(x)
-    with tw.config(device="cuda"):
-        chosen(*(each.reshape(-1) for each in (result, number, x, y)))
-    for function, ours in zip(functions, result, strict=True):
-        with np.errstate(all="ignore"):
-            exact = function(*(each[0].astype(np.longdouble) for each in (x, y)[: function.nin])).astype(dtype)
-        tolerance = 0 if function.__name__ in EXACT else 4 * np.finfo(dtype).eps
-        tiniest = np.finfo(dtype).smallest_subnormal
-        np.testing.assert_allclose(ours, exact, rtol=tolerance, atol=tolerance and tiniest, err_msg=function.__name__)
+    check_every_function("cuda", dtype, ulps=4)
 
 
 def test_a_long_sum_is_accurate_and_has_the_same_bits_in_every_run():

@@ -8,11 +8,11 @@ from tilewright.devices import naming_the_extra
 from tilewright.settings import Settings
 
 if TYPE_CHECKING:
-    from tilewright.cuda.stencils.host import Hosted
     from tilewright.cuda.stencils.resident import Resident
+    from tilewright.sweeps.hosted import Hosted
 
 
-def backend(arrays: Sequence[Any], settings: Settings) -> "Hosted | Resident":
+def backend(arrays: Sequence[Any], settings: Settings) -> "Hosted[Any] | Resident":
     """The back end for one call. Arrays on a GPU stay there, and host arrays go to the one that the settings name."""
     gpus = list(map(dlpack.gpu_index, arrays))
     if len(set(gpus)) > 1:
@@ -21,4 +21,5 @@ def backend(arrays: Sequence[Any], settings: Settings) -> "Hosted | Resident":
     with naming_the_extra("cuda"):
         import tilewright.cuda.stencils.host as host
         import tilewright.cuda.stencils.resident as resident
-    return host.Hosted(settings) if gpus[0] is None else resident.Resident(arrays, gpus[0])
+        import tilewright.sweeps.hosted as hosted
+    return hosted.Hosted(host.Sweeper(settings)) if gpus[0] is None else resident.Resident(arrays, gpus[0])

@@ -1,28 +1,15 @@
 """An array on the GPU as the kernels take it: an address and signed strides."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tilewright.sweeps import layout
+
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()
 _DTYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES}
-
-
-class _Footprint(np.ndarray):
-    """Reading its elements would crash the process, and debuggers print whatever they find."""
-
-    def __repr__(self) -> str:
-        return f"<{self.dtype} array of shape {self.shape} on a GPU>"
-
-    __str__ = __repr__
-
-
-class _Description:
-    def __init__(self, **interface: Any) -> None:
-        self.__array_interface__ = interface
 
 
 class Grid:
@@ -44,9 +31,5 @@ class Grid:
             raise TypeError(
                 f"stencils read float32, float64, integers and booleans, not {self.memory.dtype}: convert it"
             )
-        if 0 in self.shape:
-            return np.empty(self.shape, dtype)
         strides = tuple([step * dtype.itemsize for step in self.strides])
-        data = (self.address, self.read_only)
-        described = _Description(version=3, data=data, shape=self.shape, strides=strides, typestr=dtype.str)
-        return np.asarray(described).view(_Footprint)
+        return layout.footprint(self.address, self.shape, strides, dtype, self.read_only)

@@ -57,16 +57,21 @@ def _prepare(form: Form, shape: Shape, strides: tuple[Shape, ...], rows: range |
     return _Launch(kernel(form, planned), math.prod(tiles), planned.tile.warps, tuple(geometry))
 
 
-def sweep(
-    form: Form, grids: Sequence[Grid], like: Grid, scalars: Sequence[float], step: int, slab: Slab | None = None
-) -> tuple[float, ...]:
-    """Sweep `grids`, the inputs and then the outputs, which have the shape and the GPU of `like`.
+def sweep(form: Form, grids: Sequence[Grid], like: Grid, scalars: Sequence[float], step: int) -> tuple[float, ...]:
+    """Only a form with reductions waits for the kernel."""
+    return finish(form, start(form, grids, like, scalars, step, None))
 
-    They are whole grids, or hold one `slab` of each. Only a form with reductions waits for the kernel.
+
+def start(
+    form: Form, grids: Sequence[Grid], like: Grid, scalars: Sequence[float], step: int, slab: Slab | None
+) -> Tensor | None:
+    """Begin a sweep of `grids`, the inputs and then the outputs, which have the shape and the GPU of `like`.
+
+    They are whole grids, or hold one `slab` of each. Returns the parts of the reductions, for `finish`.
     """
     launch = _prepare(form, like.shape, tuple([grid.strides for grid in grids]), slab.updated if slab else None)
     if launch is None:
-        return finish(form, None)
+        return None
     count = len(form.reductions)
     parts = like.memory.new_empty((count, launch.programs), dtype=torch.float64) if count else None
     launch.kernel[(launch.programs,)](
@@ -79,7 +84,7 @@ def sweep(
         num_warps=launch.warps,
         **OPTIONS,
     )
-    return finish(form, parts)
+    return parts
 
 
 def finish(form: Form, parts: Tensor | None) -> tuple[float, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from tilewright.expression import Form
+from tilewright.sweeps.layout import order
 
 Shape = tuple[int, ...]
 WARP = 32
@@ -30,8 +31,6 @@ class Tile:
 TILES = {1: Tile(4, (8,)), 2: Tile(4, (8, 1)), 3: Tile(4, (2, 4, 1))}
 # A long formula gets fewer points, which bounds the registers and the time to compile.
 MAX_NODES = 800
-# An axis shorter than this would leave most of a warp idle.
-MIN_LANES = 8
 # 32-bit arithmetic must hold twice an index, which reflection needs.
 MAX_NARROW_LENGTH = 2**30 - 2**16
 
@@ -51,7 +50,7 @@ class Plan:
 
 def plan(form: Form, shape: Shape, strides: Sequence[Shape]) -> Plan:
     """The plan for a grid that is not empty. `strides`, in elements, are the inputs' and then the outputs'."""
-    axes = _order(shape, strides)
+    axes = order(shape, strides)
     reach = [max(distances) for distances in form.reach]
     span = max((sum(n * abs(step) for n, step in zip(shape, each, strict=True)) for each in strides), default=0)
     return Plan(
@@ -61,14 +60,6 @@ def plan(form: Form, shape: Shape, strides: Sequence[Shape]) -> Plan:
         wide=span >= 2**31 or prod(shape) >= 2**31 or max(shape) + max(reach) > MAX_NARROW_LENGTH,
         far=any(distance >= length for distance, length in zip(reach, shape, strict=True)),
     )
-
-
-def _order(shape: Shape, strides: Sequence[Shape]) -> Shape:
-    """Follow the last array that is not broadcast: an output, if there is one."""
-    steps = next((each for each in reversed(strides) if all(each)), range(len(shape), 0, -1))
-    axes = sorted(range(len(shape)), key=lambda axis: -abs(steps[axis]))
-    along = max(reversed(axes), key=lambda axis: min(shape[axis], MIN_LANES))
-    return (*(axis for axis in axes if axis != along), along)
 
 
 def _fit(tile: Tile, lengths: Sequence[int], nodes: int) -> Tile:

@@ -11,9 +11,15 @@ from torch import Tensor
 from tilewright import dlpack
 from tilewright.cuda.arrays import Borrowed, callers_stream
 from tilewright.cuda.stencils import launch
-from tilewright.cuda.stencils.evolution import Evolution
 from tilewright.cuda.stencils.grids import Grid
 from tilewright.expression import Form
+from tilewright.sweeps.evolution import Evolution
+
+
+def _step(
+    form: Form, inputs: Sequence[Grid], outputs: Sequence[Grid], scalars: Sequence[float], step: int
+) -> tuple[float, ...]:
+    return launch.sweep(form, [*inputs, *outputs], outputs[0], scalars, step)
 
 
 class Resident:
@@ -50,7 +56,11 @@ class Resident:
 
     def evolve(self, form: Form, grids: Sequence[Grid], fixed: Sequence[Grid], scalars: Sequence[float]) -> Evolution:
         models = [next(x for x in self.arrays if self.views[id(x)] is grid) for grid in grids]
-        return Evolution(form, grids, fixed, scalars, self._placed, lambda n, grid: dlpack.like(models[n], grid.memory))
+
+        def export(number: int, grid: Grid) -> Any:
+            return dlpack.like(models[number], grid.memory)
+
+        return Evolution(form, grids, fixed, scalars, _step, Grid.copy, self._placed, export)
 
     def _placed(self) -> AbstractContextManager[object]:
         return torch.cuda.device(self.index) if self.all_tensors else self._on_foreign_stream()

@@ -5,17 +5,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilewright.cuda.stencils import launch
-from tilewright.cuda.stencils.grids import Grid
 from tilewright.expression import Form
 
 Sweep = Callable[[Form, Sequence[Any], Sequence[Any], Sequence[float], int], tuple[float, ...]]
-
-
-def _sweep_on_gpu(
-    form: Form, inputs: Sequence[Grid], outputs: Sequence[Grid], scalars: Sequence[float], step: int
-) -> tuple[float, ...]:
-    return launch.sweep(form, [*inputs, *outputs], outputs[0], scalars, step)
 
 
 @dataclass
@@ -25,12 +17,13 @@ class Evolution:
     """
 
     form: Form
-    levels: Sequence[Any]  # newest first: anything that has a `copy` method, and that `sweep` takes
+    levels: Sequence[Any]  # newest first: anything that `sweep` and `copy` take
     fixed: Sequence[Any]
     scalars: Sequence[float]
-    placed: Callable[[], AbstractContextManager[object]]  # selects the GPU and the stream
+    sweep: Sweep
+    copy: Callable[[Any], Any]
+    placed: Callable[[], AbstractContextManager[object]]  # selects the device and the stream
     export: Callable[[int, Any], Any]  # turns the result of a given number into the caller's kind of array
-    sweep: Sweep = _sweep_on_gpu
 
     def __post_init__(self) -> None:
         self._unreduced = replace(self.form, reductions=())
@@ -46,12 +39,12 @@ class Evolution:
     def grids(self) -> list[Any]:
         self._spare = []
         with self.placed():
-            own = [*self.levels[: self._made], *(grid.copy() for grid in self.levels[self._made :])]
+            own = [*self.levels[: self._made], *map(self.copy, self.levels[self._made :])]
             return [self.export(number, grid) for number, grid in enumerate(own)]
 
     def _step(self, form: Form, step: int) -> tuple[float, ...]:
         fields = len(form.outputs)
-        new = self._spare or [grid.copy() for grid in self.levels[:fields]]
+        new = self._spare or list(map(self.copy, self.levels[:fields]))
         reductions = self.sweep(form, [*self.levels, *self.fixed], new, self.scalars, step)
         self._spare = self.levels[-fields:] if self._made >= len(self.levels) else []
         self.levels = [*new, *self.levels[:-fields]]

@@ -1,0 +1,141 @@
+"""Run a form's kernel on PyOpenCL's arrays, after their events, and add it to those."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from tilewright.expression import Form
+from tilewright.opencl import runtime
+from tilewright.opencl.limits import Limits
+from tilewright.opencl.stencils import formula
+from tilewright.opencl.stencils.plan import Plan, plan
+from tilewright.opencl.stencils.source import STORED, source
+from tilewright.streaming import Slab
+from tilewright.sweeps import reductions
+from tilewright.sweeps.layout import Shape
+
+_GATHER = """
+kernel void gather(global {0} *to, global {0} *from, long offset, long4 shape, long4 strides) {{
+    const long i = get_global_id(0), row = i / shape.z;
+    to[i] = from[offset + row / shape.y * strides.x + row % shape.y * strides.y + i % shape.z * strides.z];
+}}
+"""
+
+
+class _Launch(NamedTuple):
+    plan: Plan
+    source: str
+    groups: int
+    geometry: list[np.int64]
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepare(
+    form: Form, shape: Shape, strides: tuple[Shape, ...], region: tuple[range, ...], limits: Limits
+) -> _Launch:
+    planned = plan(form, shape, strides, limits)
+    tiles = [-(-region[axis].stop // length) for axis, length in zip(planned.axes, planned.tile, strict=True)]
+    geometry: list[np.int64] = []
+    for axis, count in zip(planned.axes, tiles, strict=True):
+        geometry += map(np.int64, (shape[axis], region[axis].start, region[axis].stop, count))
+        geometry += (np.int64(each[axis]) for each in strides)
+    return _Launch(planned, source(form, planned), math.prod(tiles), geometry)
+
+
+def start(
+    queue: cl.CommandQueue,
+    form: Form,
+    grids: Sequence[Array],
+    scalars: Sequence[float],
+    step: int,
+    slab: Slab | None = None,
+) -> reductions.Pending:
+    """Begin a sweep of the inputs and then the outputs, which are whole grids or hold one `slab` of each."""
+    shape, limits = grids[0].shape, runtime.limits(queue.device)
+    region = (slab.updated, *form.region(shape)[1:]) if slab else form.region(shape)
+    if not all(region):
+        return lambda: reductions.finish(form, [()] * len(form.reductions))
+    while True:
+        launch = _prepare(form, shape, tuple(map(_strides, grids)), region, limits)
+        kernel = runtime.kernel(queue, launch.source, "sweep")
+        # A kernel that needs many registers allows fewer work-items than its device does.
+        allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)
+        if launch.plan.items <= allowed:
+            break
+        limits = replace(limits, work_group=allowed)
+
+    totals = launch.plan.totals
+    parts = [total.empty(launch.groups) for total in totals]
+    buffers = [cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, part.nbytes) for part in parts]
+    arguments = [
+        *(each for x in grids for each in (x.base_data, np.int64(x.offset // x.dtype.itemsize))),
+        *buffers,
+        *formula.of(form).arguments(scalars, step),
+        np.int64(slab.held.start if slab else 0),
+        *launch.geometry,
+    ]
+    event = _enqueue(queue, kernel, arguments, launch.groups * launch.plan.items, (launch.plan.items,), grids)
+
+    def finish() -> tuple[float, ...]:
+        for part, buffer in zip(parts, buffers, strict=True):
+            cl.enqueue_copy(queue, part, buffer, wait_for=[event])
+        return reductions.finish(form, [total.read(part) for total, part in zip(totals, parts, strict=True)])
+
+    return finish if totals else tuple
+
+
+def copy(queue: cl.CommandQueue, x: Array) -> Array:
+    """A contiguous copy. PyOpenCL's own takes only contiguous arrays."""
+    result = Array(queue, x.shape, x.dtype, "C" if x.flags.c_contiguous or not x.flags.f_contiguous else "F")
+    if not x.size:
+        return result
+    if x.flags.forc and isinstance(x.base_data, cl.MemoryObjectHolder):
+        event = cl.enqueue_copy(
+            queue, result.base_data, x.base_data, src_offset=x.offset, byte_count=x.nbytes, wait_for=x.events
+        )
+        _note(queue, event, [x, result])
+        return result
+    size, source = x.dtype.itemsize, x if result.flags.c_contiguous else x.T
+    shape, strides = (np.array([1, 1, *each, 0][-4:], np.int64) for each in (source.shape, _strides(source)))
+    kernel = runtime.kernel(queue, _GATHER.format(STORED[f"uint{8 * size}"]), "gather")
+    arguments = [result.base_data, x.base_data, np.int64(x.offset // size), shape, strides]
+    _enqueue(queue, kernel, arguments, x.size, None, [x, result])
+    return result
+
+
+def forget() -> None:
+    """Plan every sweep anew, after a change to the tables in `plan`."""
+    _prepare.cache_clear()
+
+
+def _strides(x: Array) -> Shape:
+    return tuple([step // x.dtype.itemsize for step in x.strides])
+
+
+def _enqueue(
+    queue: cl.CommandQueue,
+    kernel: cl.Kernel,
+    arguments: Sequence[Any],
+    items: int,
+    group: Shape | None,
+    arrays: Sequence[Array],
+) -> cl.Event:
+    for number, argument in enumerate(arguments):
+        kernel.set_arg(number, argument)
+    earlier = [event for x in arrays for event in x.events]
+    event = cl.enqueue_nd_range_kernel(queue, kernel, (items,), group, wait_for=earlier)
+    _note(queue, event, arrays)
+    return event
+
+
+def _note(queue: cl.CommandQueue, event: cl.Event, arrays: Sequence[Array]) -> None:
+    """Arrays that are only read get the event too, so that a later write on another queue waits for it."""
+    queue.flush()
+    for x in {id(x.events): x for x in arrays}.values():
+        x.add_event(event)

@@ -119,6 +119,12 @@ def _packed(tile: Packed) -> str:
     lanes, mr, nr, kc, vectors, sums = tile.lanes, tile.mr, tile.nr, tile.kc, range(tile.vectors), _sums(tile)
     places = {name: f"to + {i} * c_row + {j * lanes}" for i, j, name in sums}
     return f"""
+    // PoCL ignores OpenCL's own prefetch.
+    #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+    #define PREFETCH(at) __builtin_prefetch(at)
+    #else
+    #define PREFETCH(at) prefetch(at, 1)
+    #endif
     local vec panels[{tile.panels}][{kc}][{tile.vectors}];
     local real strip[{mr}][{kc}];
     {_locate("(long) get_group_id(0)")}
@@ -151,12 +157,18 @@ def _packed(tile: Packed) -> str:
             }}
             for (int q = 0; q * {nr} < width; q++) {{
                 global real *to = c + i * c_row + q * {nr} * c_column;
+                if (q < {mr} && i + {mr} + q < height)  // a row of the next strip
+                    for (int p = 0; p < depth; p += {lanes}) PREFETCH(a + (i + {mr} + q) * a_row + p * a_column);
+                const bool plain = c_column == 1 && i + {mr} <= height && (q + 1) * {nr} <= width;
+                if (plain) {{
+                    {_lines(5, (f"PREFETCH({at});" for at in places.values()))}
+                }}
                 vec {", ".join(f"{name} = 0" for *_, name in sums)};
                 for (int p = 0; p < depth; p++) {{
                     {_lines(5, (f"const vec y{j} = panels[q][p][{j}];" for j in vectors))}
                     {_lines(5, (f"{name} += strip[{i}][p] * y{j};" for i, j, name in sums))}
                 }}
-                if (c_column == 1 && i + {mr} <= height && (q + 1) * {nr} <= width) {{
+                if (plain) {{
                     {_lines(5, (f"STORE(UPDATED({name}, LOAD({at}), scale), {at});" for name, at in places.items()))}
                 }} else {{
                     real edge[{mr}][{nr}];

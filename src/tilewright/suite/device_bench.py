@@ -57,6 +57,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Dev
     chosen, phases = settings.current(), _phases()
     on_cuda = chosen.device.startswith("cuda")
     kind, peer = (CudaResult, "cublas") if on_cuda else (OpenclResult, "numpy")
+    arithmetic = chosen.arithmetic if on_cuda else "classical"
     a, b = case.operands()
     c = np.empty((case.m, case.n), case.dtype)
     _, path = phases.time_phases(a, b, c, chosen)  # compiles, and touches memory
@@ -70,7 +71,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Dev
     return kind(
         case=case,
         device=chosen.device,
-        arithmetic=chosen.arithmetic,
+        arithmetic=arithmetic,
         path=path,
         samples={name: timing.samples for name, timing in timings.items()},
         copy_in_seconds=copy_in,
@@ -79,7 +80,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Dev
         spread=timings["kernel"].spread,
         gflops=case.operations / kernel / 1e9,
         gflops_with_copies=case.operations / (copy_in + kernel + copy_out) / 1e9,
-        effective=on_cuda and chosen.arithmetic != "classical",
+        effective=arithmetic != "classical",
         verified=verify(a, b, c),
         **{f"{peer}_gflops": case.operations / theirs / 1e9, f"ratio_to_{peer}": theirs / kernel},
     )

@@ -40,8 +40,8 @@ def measure(device, function, shape, dtype):
     x, y = np.random.default_rng().random((2, *shape), np.dtype(dtype))
     on_device = [pyopencl.array.to_device(queue, each) for each in (x, y)]
 
-    def resident(run=ours):
-        total = run(*on_device)
+    def resident(run=ours, arrays=on_device):
+        total = run(*arrays)
         queue.finish()
         return total
 
@@ -58,7 +58,8 @@ def measure(device, function, shape, dtype):
     del expected, terms
 
     rivals = {"NumPy": lambda: with_numpy(function, x, y), "resident": resident, "host": hosted}
-    rivals |= {"device stream": lambda: resident(stream), "CPU stream": lambda: stream(x, y)}
+    flat = [each.ravel() for each in on_device]
+    rivals |= {"device stream": lambda: resident(stream, flat), "CPU stream": lambda: stream(x.ravel(), y.ravel())}
     seconds = {name: timing.median for name, timing in time_in_turns(rivals, 5).items()}
     bandwidth = 3 * x.nbytes / min(seconds["device stream"], seconds["CPU stream"])
     moved = (3 if function is sweep else 2) * math.prod(side - 2 for side in shape) * x.itemsize

@@ -141,3 +141,24 @@ def test_a_missing_device_or_library_is_an_error(python):
             print(error)
     """
     assert "tilewright[opencl]" in python(script, TILEWRIGHT_DEVICE="opencl")
+
+
+@pytest.mark.parametrize(("function", "dtype"), [(np.sin, np.float32), (np.power, np.float64), (np.fmod, np.float64)])
+def test_a_function_is_right_beside_very_large_neighbours(function, dtype):
+    @tw.stencil
+    def apply(new, x, y):
+        new[0] = function(*(x[0], y[0])[: function.nin])
+
+    random = np.random.default_rng(0)
+    x, y = (normal(2, 2000) * random.choice([1, 1, 1, 1e-20, 1e20, np.inf], (2, 2000))).astype(dtype)
+    with tw.config(device="opencl"), np.errstate(all="ignore"):
+        apply(new := np.empty_like(x), x, y)
+        np.testing.assert_allclose(new, function(*(x, y)[: function.nin]), rtol=16 * np.finfo(dtype).eps)
+
+
+def test_offsets_pass_two_to_the_31(kind, limited):
+    limited(is_cpu=kind == "cpu", shares_host_memory=True)
+    rows = np.zeros((3, 2**30 + 64), np.int8)[:, :64]  # Pages that are never touched take no memory.
+    rows[...] = [[1], [2], [4]]
+    with tw.config(device="opencl"):
+        assert tw.stencil(lambda x: x[1, 0])(rows) == 6 * 64

@@ -34,7 +34,7 @@ class Resident:
     def footprint(self, array: Array) -> np.ndarray:
         memory: Any = array.base_data
         address, read_only = array.offset, False
-        if isinstance(memory, cl.MemoryObjectHolder):
+        if isinstance(array.base_data, cl.MemoryObjectHolder):
             read_only = bool(memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.READ_ONLY)
             whole = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or memory
             number = self._buffers.setdefault(whole.int_ptr, len(self._buffers))

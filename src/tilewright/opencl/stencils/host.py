@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -63,7 +64,8 @@ class Sweeper:
     @contextmanager
     def mapped(self, grid: Grid, flags: int) -> Iterator[Array]:
         """A contiguous grid in the host's memory, so that NumPy can copy from or to any strides."""
-        memory, _ = cl.enqueue_map_buffer(self.copies, grid.base_data, flags, grid.offset, (grid.nbytes,), np.uint8)
+        enqueue_map: Any = cl.enqueue_map_buffer  # PyOpenCL's annotation leaves out the event that it returns.
+        memory, _ = enqueue_map(self.copies, grid.base_data, flags, grid.offset, (grid.nbytes,), np.uint8)
         try:
             yield np.ndarray(grid.shape, grid.dtype, memory, strides=grid.strides)
         finally:

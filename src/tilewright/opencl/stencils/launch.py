@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
@@ -96,9 +96,8 @@ def copy(queue: cl.CommandQueue, x: Array) -> Array:
     if not x.size:
         return result
     if x.flags.forc and isinstance(x.base_data, cl.MemoryObjectHolder):
-        event = cl.enqueue_copy(
-            queue, result.base_data, x.base_data, src_offset=x.offset, byte_count=x.nbytes, wait_for=x.events
-        )
+        to, start = cast(cl.Buffer, result.base_data), cast(cl.Buffer, x.base_data)
+        event = cl.enqueue_copy(queue, to, start, src_offset=x.offset, byte_count=x.nbytes, wait_for=x.events)
         _note(queue, event, [x, result])
         return result
     size, source = x.dtype.itemsize, x if result.flags.c_contiguous else x.T

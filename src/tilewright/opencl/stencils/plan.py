@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from tilewright.devices import DeviceError
-from tilewright.expression import Form
+from tilewright.expression import LIBRARY, Form
 from tilewright.opencl.limits import Limits
 from tilewright.opencl.stencils import formula
 from tilewright.opencl.stencils.totals import MOST_BYTES, Total
@@ -20,8 +20,9 @@ CPU_TILES = {1: (65536,), 2: (16, 8192), 3: (32, 32, 1024)}
 GPU_TILES = {1: (2048,), 2: (32, 64), 3: (8, 8, 32)}
 GPU_ITEMS = 256
 MAX_LANES = 16  # OpenCL's longest vector
-# PoCL 3.1's vector forms of these are wrong, or never return, when some lane is very large.
-SCALAR_ONLY = {"sin", "cos", "tan", "fmod"}
+# PoCL 3.1's vector sin, cos, tan, pow and fmod give wrong values for some mixtures of lanes, and one never returns.
+# Its scalar functions are right, so no function of that library is trusted with a vector.
+SCALAR_ONLY = {*LIBRARY, "fmod"}
 
 
 @dataclass(frozen=True)

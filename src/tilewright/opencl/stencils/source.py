@@ -22,10 +22,19 @@ STORED = {"bool": "uchar", "float32": "float", "float64": "double"} | {
     for sign in ("", "u")
     for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
 }
-# The functions are `expression.border_index`. Each operation rounds once, as in NumPy.
+# Each operation rounds once, as in NumPy. PoCL's vload and vstore go piece by piece, at half the speed of a cast.
+# The functions are `expression.border_index`.
 _HEADER = """#pragma OPENCL FP_CONTRACT OFF
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#ifdef __clang__
+#define AT(T, N, p) (((global struct __attribute__((packed, may_alias)) { T##N lanes; } *)(p))->lanes)
+#define LOAD(T, N, p) AT(T, N, p)
+#define STORE(T, N, p, v) AT(T, N, p) = v
+#else
+#define LOAD(T, N, p) vload##N(0, p)
+#define STORE(T, N, p, v) vstore##N(v, 0, p)
 #endif
 int inside(long i, long n) { return 0 <= i && i < n; }
 long nearest(long i, long n) { return i < 0 ? 0 : i < n ? i : n - 1; }
@@ -174,7 +183,7 @@ class _Writer:
             if lanes == 1:
                 self.say(f"array{array}[{offset}] = v{place};")
             elif self.plan.dense[array]:
-                self.say(f"vstore{lanes}(v{place}, 0, array{array} + ({offset}));")
+                self.say(f"STORE({STORED[self.dtypes[array]]}, {lanes}, array{array} + ({offset}), v{place});")
             else:
                 self.say(*(f"{each} = v{place}.s{n:x};" for n, each in enumerate(self.apart(array, offset, lanes))))
         for n, (total, (_, place)) in enumerate(zip(self.plan.totals, self.formula.reductions, strict=True)):
@@ -203,10 +212,11 @@ class _Writer:
     def read(self, array: int, offset: str, exists: str, lanes: int) -> str:
         dtype = self.loaded[array]
         if lanes > 1 and self.plan.dense[array]:
-            value = f"vload{lanes}(0, array{array} + ({offset}))"
+            value = f"LOAD({STORED[self.dtypes[array]]}, {lanes}, array{array} + ({offset}))"
         else:
             value = f"({STORED[self.dtypes[array]]}{suffix(lanes)})({', '.join(self.apart(array, offset, lanes))})"
-        value = f"convert_{TYPES[dtype]}{suffix(lanes)}({value}){' != 0' * (dtype == 'bool')}"
+        if dtype == "bool" or dtype != self.dtypes[array]:
+            value = f"convert_{TYPES[dtype]}{suffix(lanes)}({value}){' != 0' * (dtype == 'bool')}"
         if "constant" not in self.modes:
             return value
         return f"{exists} ? {value} : {spread(literal(self.form.cval.value, dtype), dtype, lanes)}"

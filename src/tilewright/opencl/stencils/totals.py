@@ -59,4 +59,5 @@ class Total:
             return parts
         with np.errstate(all="ignore"):
             high, low, scaled, _ = parts.T.astype(np.float64)
-            return np.where(np.isfinite(high + low), high + low, scaled * _SCALE)
+            sums: np.ndarray = np.where(np.isfinite(high + low), high + low, scaled * _SCALE)
+        return sums

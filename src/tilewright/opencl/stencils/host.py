@@ -21,6 +21,11 @@ from tilewright.sweeps.reductions import Pending
 Array = np.ndarray
 
 
+def _map(queue: cl.CommandQueue, grid: Grid, flags: int, is_blocking: bool) -> Any:
+    enqueue: Any = cl.enqueue_map_buffer  # PyOpenCL's annotation leaves out the event that it returns.
+    return enqueue(queue, grid.base_data, flags, grid.offset, (grid.nbytes,), np.uint8, is_blocking=is_blocking)[0]
+
+
 class Sweeper:
     """An OpenCL device as a `sweeps.hosted.Sweeper`, on the calling thread's queues."""
 
@@ -45,12 +50,12 @@ class Sweeper:
     def upload(self, array: Array) -> Grid:
         grid = self.empty(array.shape, array)
         if array.size:
-            with self.mapped(grid, cl.map_flags.WRITE_INVALIDATE_REGION) as memory:
+            with self._mapped(grid, cl.map_flags.WRITE_INVALIDATE_REGION) as memory:
                 np.copyto(memory, array)
         return grid
 
     def download(self, grid: Grid, index: Index, array: Array) -> None:
-        with self.mapped(grid, cl.map_flags.READ) as memory:
+        with self._mapped(grid, cl.map_flags.READ) as memory:
             np.copyto(array, memory[index])
 
     def start(
@@ -62,10 +67,9 @@ class Sweeper:
         self.kernels.finish()
 
     @contextmanager
-    def mapped(self, grid: Grid, flags: int) -> Iterator[Array]:
+    def _mapped(self, grid: Grid, flags: int) -> Iterator[Array]:
         """A contiguous grid in the host's memory, so that NumPy can copy from or to any strides."""
-        enqueue_map: Any = cl.enqueue_map_buffer  # PyOpenCL's annotation leaves out the event that it returns.
-        memory, _ = enqueue_map(self.copies, grid.base_data, flags, grid.offset, (grid.nbytes,), np.uint8)
+        memory = _map(self.copies, grid, flags, is_blocking=True)
         try:
             yield np.ndarray(grid.shape, grid.dtype, memory, strides=grid.strides)
         finally:
@@ -89,11 +93,10 @@ class Lending(Hosted[Grid]):
             return super().sweep(form, inputs, outputs, scalars, step)
         try:
             pending = self.device.start(form, grids, scalars, step, None)
+            for grid in grids[len(inputs) :]:  # Only mapping it makes the host's memory up to date.
+                _map(queue := self.device.kernels, grid, cl.map_flags.READ, is_blocking=False).base.release(queue)
         finally:
             self.device.wait()
-        for grid in grids[len(inputs) :]:
-            with self.device.mapped(grid, cl.map_flags.READ):  # Only this makes the host's memory up to date.
-                pass
         return pending()
 
     def _lend(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Grid] | None:

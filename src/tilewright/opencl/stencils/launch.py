@@ -32,7 +32,7 @@ class _Launch(NamedTuple):
     plan: Plan
     source: str
     groups: int
-    geometry: list[np.int64]
+    geometry: list[int]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -41,10 +41,9 @@ def _prepare(
 ) -> _Launch:
     planned = plan(form, shape, strides, limits)
     tiles = [-(-region[axis].stop // length) for axis, length in zip(planned.axes, planned.tile, strict=True)]
-    geometry: list[np.int64] = []
+    geometry: list[int] = []
     for axis, count in zip(planned.axes, tiles, strict=True):
-        geometry += map(np.int64, (shape[axis], region[axis].start, region[axis].stop, count))
-        geometry += (np.int64(each[axis]) for each in strides)
+        geometry += [shape[axis], region[axis].start, region[axis].stop, count, *(each[axis] for each in strides)]
     return _Launch(planned, source(form, planned), math.prod(tiles), geometry)
 
 
@@ -73,13 +72,9 @@ def start(
     totals = launch.plan.totals
     parts = [total.empty(launch.groups) for total in totals]
     buffers = [cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, part.nbytes) for part in parts]
-    arguments = [
-        *(each for x in grids for each in (x.base_data, np.int64(x.offset // x.dtype.itemsize))),
-        *buffers,
-        *formula.of(form).arguments(scalars, step),
-        np.int64(slab.held.start if slab else 0),
-        *launch.geometry,
-    ]
+    offsets = (x.offset // x.dtype.itemsize for x in grids)
+    geometry = np.array([*offsets, slab.held.start if slab else 0, *launch.geometry], np.int64)
+    arguments = [*(x.base_data for x in grids), *buffers, *formula.of(form).arguments(scalars, step), geometry]
     event = _enqueue(queue, kernel, arguments, launch.groups * launch.plan.items, (launch.plan.items,), grids)
 
     def finish() -> tuple[float, ...]:

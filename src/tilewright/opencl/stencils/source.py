@@ -48,10 +48,12 @@ long mirror(long i, long n) { return inside(i, n) ? i : n == 1 ? 0 : min(wrap(i,
 def source(form: Form, plan: Plan) -> str:
     """A program that defines `sweep`. In order, its parameters are:
 
-    - each input's and then each output's buffer, with the offset of its first element;
-    - a buffer for the parts of each reduction, and the values that the formula is passed;
-    - what to add to an index along the grid's first axis;
-    - for each axis of `plan.axes`, its length, its region's start and stop, its number of tiles, and each stride.
+    - each input's and then each output's buffer, and one for the parts of each reduction;
+    - the values that the formula is passed;
+    - one structure of `long`, since every argument costs microseconds to set.
+
+    That holds each array's offset, what to add to an index along the grid's first axis, and then
+    for each axis of `plan.axes`, its length, its region's start and stop, its number of tiles, and each stride.
     """
     writer = _Writer(form, plan)
     writer.write()
@@ -85,17 +87,23 @@ class _Writer:
         for array, dtype in enumerate(self.dtypes):
             # An unread float64 input must not ask for float64.
             is_used = array in self.loaded or array >= len(self.form.inputs)
-            yield f"global {STORED[dtype] if is_used else 'char'} *array{array}, long offset{array}"
+            yield f"global {STORED[dtype] if is_used else 'char'} *array{array}"
         yield from (f"global {total.type()} *parts{number}" for number, total in enumerate(self.plan.totals))
         yield from (f"{TYPES[self.formula.nodes[place].dtype]} passed{place}" for place in self.formula.passed)
-        yield "long origin"
+        yield "Geometry geometry"
+
+    def geometry(self) -> Iterator[str]:
+        yield from (f"offset{array}" for array in range(len(self.dtypes)))
+        yield "origin"
         names = ("length", "start", "stop", "tiles", *(f"stride{array}_" for array in range(len(self.dtypes))))
-        yield from (", ".join(f"long {name}{axis}" for name in names) for axis in self.axes)
+        yield from (f"{name}{axis}" for axis in self.axes for name in names)
 
     def write(self) -> None:
         plan = self.plan
+        self.say(f"typedef struct {{ long {', '.join(self.geometry())}; }} Geometry;")
         self.say(f"kernel __attribute__((reqd_work_group_size({plan.items}, 1, 1)))")
         with self.block("void sweep(\n    " + ",\n    ".join(self.parameters()) + "\n)"):
+            self.say(*(f"const long {name} = geometry.{name};" for name in self.geometry()))
             self.say(*(f"array{array} += offset{array};" for array in range(len(self.dtypes))))
             number = "(long)get_group_id(0)"
             for axis in reversed(self.axes):  # Tiles start at 0, not at the region, so that a GPU's stores are aligned.

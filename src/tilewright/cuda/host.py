@@ -16,6 +16,7 @@ from tilewright.contract import by_columns
 from tilewright.cuda import resident
 from tilewright.cuda.cublas import MAX_LENGTH
 from tilewright.devices import DeviceError
+from tilewright.machine import launch
 from tilewright.settings import Settings
 
 # Copies pass through page-locked pieces of this size. One core fills them at a fraction of the bus's rate.
@@ -26,7 +27,7 @@ MEMORY_SHARE = 0.8
 
 
 def find(name: str) -> torch.device:
-    """The GPU called "cuda" (the current one) or "cuda:N"."""
+    """The GPU called "cuda:N", or "cuda": the one that the program has selected, or else this rank's own."""
     if torch.version.cuda is None:
         raise DeviceError(
             f"device {name} needs a CUDA build of PyTorch, and {torch.__version__} is not one: "
@@ -34,8 +35,9 @@ def find(name: str) -> torch.device:
         )
     if not torch.cuda.is_available():
         raise DeviceError(f"device {name} is missing: no GPU was found; check the driver and CUDA_VISIBLE_DEVICES")
-    index = int(name.partition(":")[2] or torch.cuda.current_device())
-    if index >= (count := torch.cuda.device_count()):
+    count = torch.cuda.device_count()
+    index = int(name.partition(":")[2] or torch.cuda.current_device() or launch.seat.device(count))
+    if index >= count:
         raise DeviceError(f"device {name} is missing: the last GPU is cuda:{count - 1}")
     return torch.device("cuda", index)
 
@@ -63,7 +65,9 @@ def usable_bytes(gpu: torch.device) -> int:
     """What is free on the GPU or idle in PyTorch's cache, within any limit set on PyTorch."""
     free, total = torch.cuda.mem_get_info(gpu)
     limit = min(free + torch.cuda.memory_reserved(gpu), total * torch.cuda.get_per_process_memory_fraction(gpu))
-    return int(MEMORY_SHARE * (limit - torch.cuda.memory_allocated(gpu)))
+    return int(MEMORY_SHARE * (limit - torch.cuda.memory_allocated(gpu))) // launch.seat.sharers(
+        torch.cuda.device_count()
+    )
 
 
 class Gpu:

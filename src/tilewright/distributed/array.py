@@ -1,5 +1,6 @@
 """An array of which each rank holds one block."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -69,6 +70,12 @@ class DistributedArray:
                 whole[self.slices] = self.local
                 transfers.wait(arrivals)
         return whole
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one ordinary .npy file, each rank its own part. A failure on any leaves the old file."""
+        from tilewright.distributed import files  # which makes arrays
+
+        files.save(self, path)
 
 
 def alike(operation: str, what: str, values: Sequence[Any]) -> Any:

@@ -59,6 +59,8 @@ class Group:
             return [check()]
         if os.getpid() != self._pid:
             raise RuntimeError("a forked process is not a rank, so it cannot take part in a distributed operation")
+        if not self.transport.is_open():
+            raise RuntimeError(f"{operation}: the communicator has been freed, or MPI finalised")
         try:
             mine = _Note(operation, check())
             pickled = pickle.dumps(mine)
@@ -190,15 +192,18 @@ def _watch(group: Group) -> None:
 
         def report_and_abort(kind: type[BaseException], error: BaseException, trace: Any) -> None:
             previous(kind, error, trace)
-            if os.getpid() == group._pid and group.transport.is_open():
-                group._abort(f"rank {group.rank} raised {kind.__name__}", _status(error))
+            for each in _open_groups():
+                each._abort(f"rank {each.rank} raised {kind.__name__}", _status(error))
 
         sys.excepthook = report_and_abort
         atexit.register(_leave)
-    _groups.append(group)
+    _groups[:] = [*_open_groups(), group]
+
+
+def _open_groups() -> list[Group]:
+    return [group for group in _groups if group._pid == os.getpid() and group.transport.is_open()]
 
 
 def _leave() -> None:
     """Tell every group at once, since each of the other ranks may be waiting in a different one."""
-    groups = [group for group in _groups if group._pid == os.getpid() and group.transport.is_open()]
-    _finish([group._exchange(pickle.dumps(_Note(_EXIT))) for group in groups])
+    _finish([group._exchange(pickle.dumps(_Note(_EXIT))) for group in _open_groups()])

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from tilewright.distributed import placement
 from tilewright.distributed.group import Group
 from tilewright.distributed.transports import launchers
 
 world = Group(launchers.start())
+placement.settle(world)
 
 
 def group_of(comm: Any) -> Group:
@@ -14,4 +16,4 @@ def group_of(comm: Any) -> Group:
         return world
     from tilewright.distributed.transports import mpi
 
-    return mpi.kept_on(comm, lambda: Group(mpi.Mpi(comm)))
+    return world if mpi.is_world(comm) and world.transport.name == mpi.Mpi.name else mpi.kept_on(comm, Group)

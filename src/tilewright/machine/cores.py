@@ -16,6 +16,7 @@ on_change: list[Callable[[], None]] = []  # called whenever `default_threads()` 
 _threads: int | None = None
 _limited = False
 _standing_in = False
+_rank_share = MAX_THREADS
 _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 
 
@@ -29,7 +30,7 @@ def default_threads() -> int:
     """threadpoolctl's limit, else TILEWRIGHT_THREADS, else this process's share of the cores within OMP_NUM_THREADS."""
     global _threads
     if _threads is None:
-        _threads = from_environment().threads or min(max(1, usable_cores() // _fellow_workers()), _variables_limit())
+        _threads = from_environment().threads or min(max(1, _own_cores() // _fellow_workers()), _variables_limit())
     return _threads
 
 
@@ -38,6 +39,17 @@ def stand_in_for_blas(standing_in: bool) -> None:
     global _standing_in
     _standing_in = standing_in
     _look_afresh()
+
+
+def share_with_ranks(cores: int) -> None:
+    """Other ranks of the job run on the same cores, and this many fall to this one."""
+    global _rank_share
+    _rank_share = cores
+    _look_afresh()
+
+
+def _own_cores() -> int:
+    return min(usable_cores(), _rank_share)
 
 
 def _variables_limit() -> int:

@@ -1,10 +1,28 @@
 """Whether a launcher such as mpiexec, oshrun or srun started this process as one of several ranks."""
 
 import os
+from typing import NamedTuple
 
 # Open MPI; MPICH and Intel MPI; MVAPICH; Cray; Slurm's srun.
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "PALS_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANK_PID = "_TILEWRIGHT_RANK_PID"
+
+
+class Seat(NamedTuple):
+    """This rank's place among those on its host that see the same GPUs. They take the devices in turn."""
+
+    place: int = 0
+    seats: int = 1
+
+    def device(self, count: int) -> int:
+        return self.place % count
+
+    def sharers(self, count: int) -> int:
+        """How many of the ranks, this one included, are on its device."""
+        return len(range(self.device(count), self.seats, count))
+
+
+seat = Seat()
 
 
 def ranks() -> int:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilewright.devices import DeviceError, is_opencl, naming_the_extra
+from tilewright.machine import launch
 from tilewright.opencl.limits import Limits
 
 with naming_the_extra("opencl"):
@@ -54,6 +55,7 @@ def type_name(device: cl.Device) -> str:
     return next((name for name, bit in TYPES.items() if device.type & bit), "custom")
 
 
+@functools.cache
 def matching(name: str) -> list[cl.Device]:
     """The devices that `opencl[:PLATFORM][:TYPE][:N]` leaves to choose from. Bare, it means the GPUs if any."""
     words = name.lower().split(":")[1:]
@@ -69,11 +71,10 @@ def _answers_to(device: cl.Device, word: str) -> bool:
     return word in f"{device.platform.name} {device.platform.vendor} {device.platform.version}".lower()
 
 
-@functools.cache
 def find(name: str) -> cl.Device:
-    """The device of this name in the settings."""
+    """The device of this name in the settings. If several match, the ranks of a host take them in turn."""
     if found := matching(name):
-        return found[0]
+        return found[launch.seat.device(len(found))]
     if not devices():
         raise DeviceError(f"device {name} is missing: no OpenCL driver was found; install the vendor's, or PoCL")
     present = (f"opencl:{n} is {x.name} ({x.platform.name}, {type_name(x)})" for n, x in enumerate(devices()))
@@ -98,7 +99,8 @@ def limits(device: cl.Device) -> Limits:
 
 
 def usable_bytes(device: cl.Device) -> int:
-    return int(MEMORY_SHARE * limits(device).memory_bytes)
+    alike = sum(each.platform == device.platform and each.type == device.type for each in devices())
+    return int(MEMORY_SHARE * limits(device).memory_bytes) // launch.seat.sharers(max(alike, 1))
 
 
 def queues(name: str) -> Queues:

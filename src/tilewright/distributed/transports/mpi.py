@@ -42,24 +42,32 @@ class Mpi:
             piece[...] = landing
 
     def is_open(self) -> bool:
-        return not MPI.Is_finalized()
+        return not MPI.Is_finalized() and self._own != MPI.COMM_NULL
+
+    def close(self) -> None:
+        self._own.Free()
 
     def abort(self, status: int) -> NoReturn:
         MPI.COMM_WORLD.Abort(status)
 
 
-def kept_on(communicator: Any, make: Callable[[], Value]) -> Value:
-    """What `make` gave at the first call with this communicator. A freed one's handle may come to mean another."""
+def is_world(communicator: Any) -> bool:
+    return bool(communicator == MPI.COMM_WORLD)
+
+
+def kept_on(communicator: Any, make: Callable[[Mpi], Value]) -> Value:
+    """What `make` gave at the first call with this communicator. Freeing that closes the transport."""
     if not isinstance(communicator, MPI.Intracomm) or communicator == MPI.COMM_NULL:
         raise TypeError(f"comm must be an mpi4py intracommunicator that this rank is in, not {communicator!r}")
     if communicator.Get_attr(_key()) is None:
-        communicator.Set_attr(_key(), make())
-    return cast(Value, communicator.Get_attr(_key()))
+        transport = Mpi(communicator)
+        communicator.Set_attr(_key(), (transport, make(transport)))
+    return cast(tuple[Mpi, Value], communicator.Get_attr(_key()))[1]
 
 
 @functools.cache
 def _key() -> int:
-    return MPI.Comm.Create_keyval()
+    return MPI.Comm.Create_keyval(delete_fn=lambda communicator, key, kept: kept[0].close())
 
 
 def _as_bytes(array: NDArray[Any]) -> Any:

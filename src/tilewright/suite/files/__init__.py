@@ -2,17 +2,16 @@
 
 import dataclasses
 import math
-import os
 import re
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from tilewright.suite.files import atomic, delimited, matlab, matrix_market, npy
+from tilewright import storage
+from tilewright.suite.files import delimited, matlab, matrix_market, npy
 from tilewright.suite.files.stored import Array, DecimalMark, Source, Stored
 
 
@@ -41,21 +40,21 @@ def inspect(name: str, *, decimal: DecimalMark | None = None, may_round: bool = 
     """Size up the matrix called `name`: a file, or a part of one, as in "data.mat:A" and "table.csv:B2"."""
     with_part = re.fullmatch(r"(.+\.\w+):(\w+)", name)
     path, part = (Path(with_part[1]), with_part[2]) if with_part else (Path(name), None)
-    with _naming(path):
+    with storage.naming(path):
         if not stat.S_ISREG(path.stat().st_mode):
             raise ValueError("not a regular file")
         format = _format(path.with_suffix("") if path.suffix.lower() == ".gz" else path)
         if part and not format.has_parts:
             raise ValueError(f"the file holds one matrix: leave out ':{part}'")
         stored = format.inspect(Source(path, part, decimal, may_round))
-    return dataclasses.replace(stored, load=_naming(path)(stored.load))
+    return dataclasses.replace(stored, load=storage.naming(path)(stored.load))
 
 
 def check_writable(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     """Refuse an output that could not be written, or not be read back, before any work is spent on it."""
-    with _naming(path):
+    with storage.naming(path):
         format = _format(path)
-        atomic.check_replaceable(path)
+        storage.check_replaceable(path)
         count = math.prod(shape)
         if format is not FORMATS[".npy"]:
             if len(shape) > 2 or count == 0 or not np.can_cast(dtype, np.complex128):
@@ -75,7 +74,7 @@ def write(path: Path, array: Array) -> None:
     format = _format(path)
     if array.ndim < 2 and format is not FORMATS[".npy"]:
         array = array.reshape(-1, 1)
-    with _naming(path), atomic.replacing(path) as file:
+    with storage.naming(path), storage.replacing(path) as file:
         format.write(file, array)
 
 
@@ -83,14 +82,3 @@ def _format(path: Path) -> Format:
     if path.suffix.lower() not in FORMATS:
         raise ValueError(f"unknown format: the name must end in one of {', '.join(FORMATS)}")
     return FORMATS[path.suffix.lower()]
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Start the message of an error with the name of the file that it is about."""
-    try:
-        yield
-    except OSError as error:
-        raise OSError(f"{path}: {os.strerror(error.errno) if error.errno else error}") from error
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error

@@ -1,21 +1,16 @@
-"""NumPy's .npy files. They are memory-mapped, which also rules out pickles."""
+"""NumPy's .npy files."""
 
-from tokenize import TokenError
 from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
 
+from tilewright import storage
 from tilewright.suite.files.stored import Array, Source, Stored
 
 
 def inspect(source: Source) -> Stored:
-    try:
-        array = np.asarray(np.lib.format.open_memmap(source.path, mode="r"))
-    except (ValueError, OverflowError, SyntaxError, TokenError, TypeError) as error:
-        raise ValueError(f"not a complete .npy file of numbers ({error})") from error
-    if array.dtype.kind not in "biufc":
-        raise ValueError(f"the array holds {array.dtype}, not numbers")
+    array = storage.map_npy(source.path)
     return Stored(array.shape, array.dtype, memory=0, load=lambda: array)
 
 

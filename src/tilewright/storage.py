@@ -1,4 +1,4 @@
-"""Replace a file whole or not at all: write beside it, then rename."""
+"""What all users of files share: errors that name the file, replacing one whole or not at all, and opening .npy."""
 
 import os
 import shutil
@@ -6,7 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import BinaryIO
+
+import numpy as np
 
 
 def check_replaceable(path: Path) -> None:
@@ -34,3 +37,25 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Start the message of an error with the name of the file that it is about."""
+    try:
+        yield
+    except OSError as error:
+        raise type(error)(f"{path}: {os.strerror(error.errno) if error.errno else error}") from error
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def map_npy(path: Path) -> np.ndarray:
+    """A .npy file of numbers, mapped into memory, which also rules out pickles."""
+    try:
+        array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except (ValueError, OverflowError, SyntaxError, TokenError, TypeError) as error:
+        raise ValueError(f"not a complete .npy file of numbers ({error})") from error
+    if array.dtype.kind not in "biufc":
+        raise ValueError(f"the array holds {array.dtype}, not numbers")
+    return array

@@ -1,0 +1,103 @@
+"""Whole jobs: how they start, and how they end when a rank does not play its part."""
+
+import sys
+
+import numpy as np
+import pytest
+from jobs import run_command, run_script
+
+from tilewright import distributed
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        ("raise KeyError('lost')", "KeyError: 'lost'"),
+        ("os.kill(os.getpid(), 9)", ""),
+        ("sys.exit()", "rank 1 at the end of the program"),
+        ("distributed.group.Group.send = lambda *arguments: 1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_a_rank_that_drops_out_ends_the_job_with_a_failure(transport, mishap, message):
+    script = f"""
+        import os, sys
+        array = distributed.zeros(9)
+        if distributed.rank == 1:
+            {mishap}
+        array.gather()
+    """
+    done = run_script(transport, 2, script)
+    assert done.returncode != 0
+    assert message in done.stderr
+
+
+def test_a_launcher_of_another_library_is_an_error_not_two_jobs():
+    done = run_script("shmem", 2, "", TILEWRIGHT_TRANSPORT="mpi")
+    assert done.returncode != 0
+
+
+def test_a_missing_library_names_the_extra():
+    script = "import sys; sys.modules['mpi4py'] = None; import tilewright.distributed"
+    assert "tilewright[mpi]" in run_command("mpi", 2, [sys.executable, "-c", script], TILEWRIGHT_TRANSPORT="mpi").stderr
+
+
+def test_with_no_launcher_there_is_one_rank_and_no_library(python):
+    script = """
+        import sys
+        from tilewright import distributed
+        print(distributed.size, distributed.scatter([1, 2]).gather(), {"mpi4py", "shmem4py"} & sys.modules.keys())
+    """
+    assert python(script) == "1 [1 2] set()"
+
+
+def test_a_ranks_child_process_is_no_rank(jobs, transport):
+    def ask_a_child():
+        import subprocess
+
+        command = [sys.executable, "-c", "from tilewright import distributed; print(distributed.size)"]
+        return subprocess.check_output(command, text=True)
+
+    assert jobs(transport, 2).run(ask_a_child) == ["1\n", "1\n"]
+
+
+def test_a_users_communicator_is_a_world_of_its_own(jobs):
+    def in_halves():
+        from mpi4py import MPI
+
+        half = MPI.COMM_WORLD.Split(distributed.rank % 2)
+        own = half.irecv(source=MPI.ANY_SOURCE)
+        gathered = distributed.scatter(np.full(5, distributed.rank), comm=half).gather()
+        half.send("mine", 1 - half.rank)
+        assert own.wait() == "mine"
+        with pytest.raises(TypeError, match="intracommunicator"):
+            distributed.zeros(3, comm=MPI.COMM_NULL)
+        half.Free()
+        return None if gathered is None else gathered.tolist()
+
+    assert jobs("mpi", 4).run(in_halves) == [[0] * 5, [1] * 5, None, None]
+
+
+def test_communicators_may_come_and_go_without_end(jobs):
+    def churn():
+        from mpi4py import MPI
+
+        for _ in range(2100):  # MPICH has room for 2048 at once
+            comm = MPI.COMM_WORLD.Dup()
+            array = distributed.zeros(2, comm=comm)
+            comm.Free()
+        with pytest.raises(RuntimeError, match="communicator has been freed"):
+            array.gather()
+
+    jobs("mpi", 2).run(churn)
+
+
+def test_a_block_of_over_two_gibibytes_arrives(jobs, transport):
+    def move():
+        group, marks = distributed.world, [0, 2**31 - 1, 2**31 + 4]
+        block = np.zeros(2**31 + 5, np.uint8)
+        if group.rank == 0:
+            block[marks] = 7
+        distributed.transfers.wait([group.receive(block, 0) if group.rank else group.send(block, 1)])
+        return block[marks].tolist(), np.count_nonzero(block)
+
+    assert jobs(transport, 2).run(move) == [([7, 7, 7], 3)] * 2

@@ -4,7 +4,7 @@ BIN := .venv/bin
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 # The real components that the tests start, under Debian's names.
-PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev
+PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: bench benchmarks test test-numpy test-gpu lint packages
@@ -12,13 +12,17 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
 
-# Every target for products on the CPU, in about half an hour. It needs Debian's libblis4-openmp, and goes on past a miss.
+# Every target that needs no GPU, in under an hour, going on past a miss. The peers are Debian's libblis4-openmp and
+# libclblast-dev, and numba, devito and dask[distributed] in .venv.
 benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/classical.py
 	-$(FAIR) TILEWRIGHT_ISA=avx2 OPENBLAS_CORETYPE=Haswell $(BIN)/python benchmarks/cpu/classical.py sizes
 	-$(FAIR) $(BIN)/python benchmarks/cpu/guarded.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/shapes.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/programs.py
+	-$(FAIR) $(BIN)/python benchmarks/cpu/stencils.py
+	-$(FAIR) $(BIN)/python benchmarks/opencl_products.py
+	-$(FAIR) $(BIN)/python benchmarks/opencl_stencils.py
 
 test: lint
 	$(BIN)/pytest

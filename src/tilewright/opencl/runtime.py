@@ -146,9 +146,12 @@ def _new_kernel(context: cl.Context, device: cl.Device, source: str, name: str) 
 
 @functools.lru_cache(KEPT_PROGRAMS)
 def _program(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
+    # Without this, a GPU may round float32 division and roots less exactly than NumPy.
+    can_round = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if can_round else []
     with warnings.catch_warnings():  # Some drivers fill the log of every build, and users cannot act on it.
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        program: cl.Program = cl.Program(context, source).build(devices=[device])
+        program: cl.Program = cl.Program(context, source).build(options, [device])
     return program
 
 

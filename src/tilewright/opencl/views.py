@@ -1,4 +1,4 @@
-"""A strided array in a device's memory, as the product's kernels see it."""
+"""A strided array in a device's memory, as kernels see it."""
 
 import dataclasses
 import math
@@ -31,7 +31,7 @@ class View:
         """The memory of a `pyopencl.array.Array`."""
         size = array.dtype.itemsize
         if not array.dtype.isnative or any(step % size for step in (array.offset, *array.strides)):
-            raise ValueError(f"an OpenCL array of {array.dtype} must be aligned, and in the host's byte order")
+            raise ValueError(f"an OpenCL array of {array.dtype} needs native byte order and steps of whole elements")
         strides = tuple(int(step) // size for step in array.strides)
         view = cls(array.base_data, array.dtype, tuple(map(int, array.shape)), strides, int(array.offset) // size)
         if array.size and not 0 <= view.span.start < view.span.stop <= view.memory.size:
@@ -66,12 +66,12 @@ class View:
     def may_overlap(self, other: "View") -> bool:
         if 0 in self.shape or 0 in other.shape:
             return False
-        (home, base), (other_home, other_base) = _origin(self.memory), _origin(other.memory)
+        (home, base), (other_home, other_base) = origin(self.memory), origin(other.memory)
         ours, theirs, shift = self.span, other.span, other_base - base
         return home == other_home and ours.start < theirs.stop + shift and theirs.start + shift < ours.stop
 
 
-def _origin(memory: Any) -> tuple[int | None, int]:
+def origin(memory: Any) -> tuple[int | None, int]:
     """The buffer of which this memory is a part, or None for the host's addresses, and where in that it starts."""
     if not isinstance(memory, cl.MemoryObjectHolder):
         return None, memory.svm_ptr

@@ -162,3 +162,15 @@ def test_offsets_pass_two_to_the_31(kind, limited):
     rows[...] = [[1], [2], [4]]
     with tw.config(device="opencl"):
         assert tw.stencil(lambda x: x[1, 0])(rows) == 6 * 64
+
+
+def test_two_buffers_over_the_same_host_memory_are_seen_to_overlap(queue):
+    @tw.stencil
+    def shift(new, old):
+        new[0] = old[-1]
+
+    host = np.arange(4096, dtype=np.float32)
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+    new, old = (cl.array.Array(queue, 4096, "f4", data=cl.Buffer(queue.context, flags, hostbuf=host)) for _ in "ab")
+    shift(new, old)
+    assert new.get().tolist() == [0, *range(4095)]

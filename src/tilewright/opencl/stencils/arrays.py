@@ -5,11 +5,10 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from pyopencl.array import Array
 
 from tilewright.expression import Form
-from tilewright.opencl import runtime
+from tilewright.opencl import runtime, views
 from tilewright.opencl.stencils import launch
 from tilewright.sweeps import layout
 from tilewright.sweeps.evolution import Evolution
@@ -27,21 +26,14 @@ class Resident:
         self._buffers: dict[int, int] = {}
 
     def view(self, x: Array, writing: bool) -> Array:
-        if any(step % x.dtype.itemsize for step in (x.offset, *x.strides)):
-            raise ValueError(f"an OpenCL array of {x.dtype} needs an offset and strides of whole elements: copy it")
         return x
 
     def footprint(self, array: Array) -> np.ndarray:
-        memory: Any = array.base_data
-        address, read_only = array.offset, False
-        if isinstance(array.base_data, cl.MemoryObjectHolder):
-            read_only = bool(memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.READ_ONLY)
-            whole = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or memory
-            number = self._buffers.setdefault(whole.int_ptr, len(self._buffers))
-            address += _FIRST_ADDRESS + number * _SPACING + memory.get_info(cl.mem_info.OFFSET)
-        elif memory is not None:
-            address += memory.svm_ptr
-        return layout.footprint(address, array.shape, array.strides, array.dtype, read_only)
+        view = views.View.of(array)
+        home, address = views.origin(view.memory) if array.size else (None, 0)
+        if home is not None:
+            address += _FIRST_ADDRESS + _SPACING * self._buffers.setdefault(home, len(self._buffers))
+        return layout.footprint(address + array.offset, array.shape, array.strides, array.dtype, view.read_only)
 
     def copy(self, array: Array) -> Array:
         return launch.copy(self.queue, array)

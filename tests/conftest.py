@@ -62,3 +62,12 @@ def python():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    """The variables that reach a real Slurm."""
+    from slurm import running
+
+    with running() as variables:
+        yield variables

@@ -1,10 +1,11 @@
 """Whole jobs: how they start, and how they end when a rank does not play its part."""
 
+import subprocess
 import sys
 
 import numpy as np
 import pytest
-from jobs import run_command, run_script
+from jobs import SECONDS, environment, run_command, run_script
 
 from tilewright import distributed
 
@@ -52,8 +53,6 @@ def test_with_no_launcher_there_is_one_rank_and_no_library(python):
 
 def test_a_ranks_child_process_is_no_rank(jobs, transport):
     def ask_a_child():
-        import subprocess
-
         command = [sys.executable, "-c", "from tilewright import distributed; print(distributed.size)"]
         return subprocess.check_output(command, text=True)
 
@@ -101,3 +100,15 @@ def test_a_block_of_over_two_gibibytes_arrives(jobs, transport):
         return block[marks].tolist(), np.count_nonzero(block)
 
     assert jobs(transport, 2).run(move) == [([7, 7, 7], 3)] * 2
+
+
+def test_srun_starts_a_job_or_says_which_option_is_missing(slurm):
+    def srun(*options):
+        script = "from tilewright import distributed; print(distributed.zeros(3).gather())"
+        command = ["srun", "-n2", *options, sys.executable, "-c", script]
+        return subprocess.run(command, env=environment(**slurm), capture_output=True, text=True, timeout=SECONDS)
+
+    assert sorted(srun("--mpi=pmi2").stdout.splitlines()) == ["None", "[0. 0. 0.]"]
+    done = srun("--mpi=none")
+    assert done.returncode != 0
+    assert "give srun the --mpi option" in done.stderr

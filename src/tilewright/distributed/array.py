@@ -50,6 +50,16 @@ class DistributedArray:
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError("a distributed array is not a NumPy array: use its gather(), or its local block")
 
+    def __stencil_sweep__(self, prepare: Any) -> Any:
+        from tilewright.distributed.stencils import calls
+
+        return calls.sweep(self, prepare)
+
+    def __stencil_iterate__(self, prepare: Any) -> Any:
+        from tilewright.distributed.stencils import calls
+
+        return calls.iterate(self, prepare)
+
     def gather(self) -> NDArray[Any] | None:
         """The whole array on rank 0, and None on the others."""
         group, whole = self.group, None

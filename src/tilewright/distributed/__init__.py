@@ -4,7 +4,8 @@ from tilewright.distributed.array import DistributedArray
 from tilewright.distributed.creation import fromfunction, scatter, zeros
 from tilewright.distributed.files import load
 from tilewright.distributed.groups import world
+from tilewright.distributed.products import matmul
 
 rank, size = world.rank, world.size
 
-__all__ = ["DistributedArray", "fromfunction", "load", "rank", "scatter", "size", "zeros"]
+__all__ = ["DistributedArray", "fromfunction", "load", "matmul", "rank", "scatter", "size", "zeros"]

@@ -50,6 +50,24 @@ class DistributedArray:
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError("a distributed array is not a NumPy array: use its gather(), or its local block")
 
+    def __matmul__(self, other: Any) -> Any:
+        return self.__tilewright_matmul__(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return self.__tilewright_matmul__(other, self)
+
+    def __tilewright_matmul__(self, a: Any, b: Any, out: Any = None, **keywords: Any) -> Any:
+        from tilewright.distributed.products import summa
+
+        refusal = "matmul: distributed arrays take no out and no other keyword" if out is not None or keywords else None
+        return summa.multiply(self.group, a, b, refusal)
+
+    def __tilewright_gemm__(self, a: Any, b: Any, *_: Any) -> Any:
+        from tilewright.distributed.products import summa
+
+        refusal = "gemm does not take distributed arrays: write c.local = alpha * (a @ b).local + beta * c.local"
+        return summa.multiply(self.group, a, b, refusal)
+
     def __stencil_sweep__(self, prepare: Any) -> Any:
         from tilewright.distributed.stencils import calls
 

@@ -29,10 +29,15 @@ class Transfer:
     """One block on its way. Its memory must be left alone until it is done."""
 
     unfinished: int  # pieces
+    after: "Transfer | None" = None  # which must be done before this one starts
 
     @property
     def done(self) -> bool:
         return not self.unfinished
+
+    @property
+    def may_start(self) -> bool:
+        return self.after is None or self.after.done
 
 
 @dataclass
@@ -60,10 +65,13 @@ _thread: threading.Thread | None = None
 _failure: BaseException | None = None
 
 
-def send(transport: Transport, block: NDArray[Any], peer: int) -> Transfer:
-    """Begin to send a block to another rank, which must receive blocks of the same shapes in the same order."""
+def send(transport: Transport, block: NDArray[Any], peer: int, after: Transfer | None = None) -> Transfer:
+    """Begin to send a block to another rank, which must receive blocks of the same shapes in the same order.
+
+    A block that is still arriving is passed on `after` that transfer.
+    """
     traffic.sent += block.nbytes
-    return _post(transport, transport.send, block, peer)
+    return _post(transport, transport.send, block, peer, after)
 
 
 def receive(transport: Transport, block: NDArray[Any], peer: int) -> Transfer:
@@ -111,10 +119,14 @@ def _pieces(block: NDArray[Any], most_bytes: int) -> Iterator[NDArray[Any]]:
 
 
 def _post(
-    transport: Transport, move: Callable[[NDArray[Any], int], Progress], block: NDArray[Any], peer: int
+    transport: Transport,
+    move: Callable[[NDArray[Any], int], Progress],
+    block: NDArray[Any],
+    peer: int,
+    after: Transfer | None = None,
 ) -> Transfer:
     steps = [move(piece, peer) for piece in _pieces(block, transport.piece_bytes)]
-    transfer = Transfer(len(steps))
+    transfer = Transfer(len(steps), after)
     with _lock:
         channel = _channels.setdefault((transport, move.__name__, peer), _Channel())
         channel.queued.extend((transfer, step) for step in steps)
@@ -140,7 +152,7 @@ def _advance_channel(channel: _Channel, window: int) -> bool:
     while channel.moving and _ends(*channel.moving[0]):
         channel.moving.popleft()
         arrived = True
-    while channel.queued and len(channel.moving) < window:
+    while channel.queued and len(channel.moving) < window and channel.queued[0][0].may_start:
         piece = channel.queued.popleft()
         if _ends(*piece):
             arrived = True

@@ -73,6 +73,16 @@ def test_each_way_is_right_scales_and_has_the_same_bits_on_any_threads(way, plan
             assert np.array_equal(tw.matmul(a, b, out), first)
 
 
+@pytest.mark.parametrize(("dtype", "n"), [("f", 2), ("f", 7), ("d", 3), ("d", 4), ("i2", 5), ("e", 3)])
+def test_a_tall_column_major_a_writes_a_narrow_c_without_staging(dtype, n, plans, always_hot):
+    a, b = whole(9, 1003, dtype=dtype).T, whole(9, n, dtype=dtype)
+    room = np.full((1005, n), 77, dtype)
+    assert np.array_equal(tw.matmul(a, b, room[1:-1]), a @ b)
+    assert kernel(plans[-1]).interleaves
+    assert (room[[0, -1]] == 77).all()
+    assert np.array_equal(tw.gemm(a, b, room[1:-1], -2, 3), a @ b)
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_spare_lanes_raise_no_flag_and_the_last_entry_does(way):
     left, right, order, _ = WAYS[way]

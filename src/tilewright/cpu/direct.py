@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tilewright.cpu.formats import Format, Lanes, Output
+from tilewright.cpu.formats import Entry, Format, Lanes, Output
 from tilewright.cpu.records import Matrix, Shape
 from tilewright.jit import (
     INDEX,
@@ -26,6 +26,7 @@ from tilewright.jit import (
     Variable,
     either,
     fused,
+    interleave,
     loop,
     maximum,
     minimum,
@@ -66,6 +67,7 @@ class Sweep:
     loads: Loads
     unroll: int  # a load of its own for each streamed row lets the hardware learn its stride
     prefetches_a: bool = False  # for short rows that follow each other in main memory
+    interleaves: bool = False  # for a C of just `rows` rows whose columns follow each other
 
     @property
     def inputs(self) -> Lanes:
@@ -214,15 +216,32 @@ def _multiply_tile(sweep: Sweep, work: Work, tile: _Tile, masks: Masks) -> None:
                 for total, values in zip(totals, row, strict=True):
                     total[part].set(lanes.multiply_add(scale, values, total[part]))
 
-    entries = []
-    for i, row in enumerate(_sum_steps(sweep, tile.start, tile.stop, 1, add_step)):
+    sums = _sum_steps(sweep, tile.start, tile.stop, 1, add_step)
+    entries = (_interleaved if sweep.interleaves else _by_rows)(sweep, tile, masks, sums)
+    Output(Lanes(sweep.isa, sweep.output, sweep.lanes), work.alpha, tile.beta).write(entries)
+
+
+def _by_rows(sweep: Sweep, tile: _Tile, masks: Masks, sums: Sums) -> list[Entry]:
+    lanes, format, entries = sweep.inputs, sweep.format, []
+    for i, row in enumerate(sums):
         run = tile.c_rows(i)
         for (first, mask), totals in zip(masks.items(), row, strict=True):
             total: Value = totals[0]
             if format.kind == "c":  # re(a) * b + i * im(a) * b
                 total = fused(_swapped(totals[1]), lanes.sums.of([-1, 1] * sweep.elements), total)
             entries.append((run + first * sweep.output.part_size, total, mask))
-    Output(Lanes(sweep.isa, sweep.output, sweep.lanes), work.alpha, tile.beta).write(entries)
+    return entries
+
+
+def _interleaved(sweep: Sweep, tile: _Tile, masks: Masks, sums: Sums) -> list[Entry]:
+    """The whole tile is one run of C."""
+    entries = []
+    for across, (column, edge) in enumerate(masks.items()):
+        for number, values in enumerate(interleave([row[across][0] for row in sums])):
+            first = column * sweep.rows + number * sweep.lanes
+            mask = None if edge is None else sweep.inputs.sums.first(tile.columns * sweep.rows - first)
+            entries.append((tile.c_rows(0) + first * sweep.output.size, values, mask))
+    return entries
 
 
 def _across_lanes(lanes: Lanes, values: Value, keep: int) -> Value:

@@ -105,6 +105,9 @@ class Lanes:
         return total | (left & right) if self.format.kind == "b" else fused(left, right, total)
 
 
+Entry = tuple[Pointer, Value, Value | None]  # a place in C, its sums and a mask
+
+
 class Output:
     """Writes sums into C as `alpha * sums + beta * c`. For integers, alpha is 1 and beta is 0 or 1."""
 
@@ -121,8 +124,8 @@ class Output:
         old = self.lanes.load(place, mask)
         return self.lanes.add(values, old if self.lanes.format.integer else self.beta * old)
 
-    def write(self, entries: Sequence[tuple[Pointer, Value, Value | None]]) -> None:
-        """Each entry is a place, its sums and a mask. All are read before any is written, so one may be repeated."""
+    def write(self, entries: Sequence[Entry]) -> None:
+        """All entries are read before any is written, so one may be repeated."""
         results = [(place, Variable(self.scaled(sums)), mask) for place, sums, mask in entries]
         with when(self.reads):
             for place, values, mask in results:

@@ -109,6 +109,16 @@ def generalised(sweep: Sweep) -> Sweep:
     return replace(general, dots=sweep.dots, across=across, loads=sweep.loads)
 
 
+def can_interleave(problem: Problem, method: Method) -> bool:
+    """Whether one pass of one tile could hold all the rows of C."""
+    return problem.m <= 8 and problem.k <= method.kc and problem.format.parts == 1
+
+
+def interleaving(sweep: Sweep, rows: int) -> Sweep:
+    across = min(sweep.across, _accumulators(sweep.format, sweep.isa) // rows)
+    return replace(sweep, rows=rows, across=across, interleaves=True)
+
+
 def direct(problem: Problem, context: Context) -> Iterator[Method]:
     """The direct methods that can do the product this way round."""
     size, m, k, n = problem.format.size, problem.m, problem.k, problem.n

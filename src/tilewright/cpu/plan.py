@@ -14,11 +14,8 @@ from tilewright.settings import Settings
 
 _THREAD_CYCLES = 20_000  # of work that repays one more thread
 _TASK_CYCLES = 400_000  # that a batch of small products should take
-_CACHED_BYTES, _CACHED_RATE, _MEMORY_RATE = (
-    1 << 19,
-    40,
-    16,
-)  # the bytes that a core moves in a cycle, up to that size and beyond
+# The bytes that a core moves in a cycle, up to that size and beyond.
+_CACHED_BYTES, _CACHED_RATE, _MEMORY_RATE = 1 << 19, 40, 16
 _COMPILE_CYCLES, _CALL_CYCLES = 50_000_000, 3000
 _STAGING_BYTES = 16 << 20
 _MOST_UPDATES = 64  # of an entry of C, each of which rounds; a deeper product is cut into pieces
@@ -114,17 +111,24 @@ def _cheapest(problem: Problem, context: Context) -> tuple[Method, bool]:
     choices = [(method.cycles * (0.6 if problem.symmetric and problem.m > 64 else 1), method, False)]
     if min(sides) <= side or max(sides) <= 3 * side:
         choices += [(each.cycles, each, False) for each in methods.direct(problem, context)]
-        for each in methods.direct(problem.transposed, context):
-            assert isinstance(each.kernel, Sweep)
-            cycles = each.cycles
-            if not each.kernel.dots and problem.m > 1 and problem.n > 1:  # staged, one product at a time
-                repacks = each.kernel.loads is Loads.PACKED and problem.a.stack == 0 and problem.count > 1
-                cycles += 1200 + 8 * problem.m * problem.n + repacks * problem.m * problem.k
-            choices.append((cycles, each, True))
+        swaps = methods.direct(problem.transposed, context)
+        choices += [(each.cycles + _turning_cycles(problem, each), each, True) for each in swaps]
     _, best, swapped = min(choices, key=lambda choice: choice[0])
     if best is method and by_columns and not turned and not method.form:  # classical bits are the same too
         return methods.packed(problem.transposed, context)._replace(cycles=method.cycles), True
     return best, swapped != turned
+
+
+def _turning_cycles(problem: Problem, method: Method) -> float:
+    """What a direct method for the transposed problem takes to write C by rows."""
+    sweep = method.kernel
+    assert isinstance(sweep, Sweep)
+    if sweep.dots or problem.m == 1 or problem.n == 1:
+        return 0
+    if sweep.loads is not Loads.PACKED and methods.can_interleave(problem.transposed, method):
+        return problem.m * problem.n * min(problem.n - 1, 3) / sweep.lanes
+    repacks = sweep.loads is Loads.PACKED and problem.a.stack == 0 and problem.count > 1
+    return 1200 + 8 * problem.m * problem.n + repacks * problem.m * problem.k  # staged, one product at a time
 
 
 def _plan(problem: Problem, context: Context, threads: int) -> Plan:
@@ -134,7 +138,11 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
     if isinstance(kernel, Sweep):
         problem, writable = problem._replace(symmetric=False), kernel.dots or order is Order.ROWS
         if patience := _patience(_cycles(problem, method), context):
-            method = method._replace(kernel=methods.generalised(kernel))
+            kernel = methods.generalised(kernel)
+        dense = order is Order.COLUMNS and problem.c.column == problem.m * format.size
+        if not writable and dense and methods.can_interleave(problem, method) and _depth_pieces(problem, method) == 1:
+            kernel, writable = methods.interleaving(kernel, problem.m), True
+        method = method._replace(kernel=kernel)
     else:
         writable = order is Order.ROWS or (order is Order.COLUMNS and format.size == format.sum_size)
     count = _depth_pieces(problem, method)

@@ -98,13 +98,26 @@ def _splat(scalar: Value, lanes: int) -> Value:
 
 
 def interleave(lines: Sequence[Value]) -> list[Value]:
-    """Deal out 2^n vectors like cards: lane 0 of each, then lane 1 of each, and so on.
+    """Deal out vectors like cards: lane 0 of each, then lane 1 of each, and so on.
 
-    With as many vectors as lanes, this is the transpose. It takes n rounds of perfect shuffles.
+    With as many vectors as lanes, this is the transpose. For 2^n vectors it takes n rounds of perfect shuffles.
     """
+    if len(lines).bit_count() > 1:
+        return [_dealt(lines, number * lines[0].type.count) for number in range(len(lines))]
     lanes, half = lines[0].type.count, len(lines) // 2
     zipped = [lane + side for lane in range(lanes) for side in (0, lanes)]
     for _ in range(half.bit_length()):
         pairs = zip(lines[:half], lines[half:], strict=True)
         lines = [shuffle(left, part, right) for left, right in pairs for part in (zipped[:lanes], zipped[lanes:])]
     return list(lines)
+
+
+def _dealt(lines: Sequence[Value], first: int) -> Value:
+    """One vector of the interleaved lanes, from card `first` on. Each shuffle brings in one more line."""
+    lanes = lines[0].type.count
+    cards = [divmod(first + lane, len(lines)) for lane in range(lanes)]
+    result, places = lines[0], [source for source, _ in cards]
+    for number, line in enumerate(lines[1:], 1):
+        picks = [lanes + source if owner == number else at for at, (source, owner) in zip(places, cards, strict=True)]
+        result, places = shuffle(result, picks, line), list(range(lanes))
+    return result

@@ -6,7 +6,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tilewright.devices import is_opencl
@@ -14,6 +15,11 @@ from tilewright.stencils.backends import Evolution
 
 Report = Callable[[int, Any], object]  # hears the steps taken so far, and the residual
 _REPORT_SECONDS = 0.25
+
+
+def is_finite(grid: Any) -> bool:
+    grid = grid.get() if is_opencl(grid) else grid
+    return not math.prod(grid.shape) or math.isfinite(abs(grid).max())
 
 
 @dataclass(eq=False)
@@ -24,6 +30,7 @@ class Iterated:
     steps: int  # how many were taken
     residual: Any  # what the function returned in the last of them, or None
     converged: bool  # whether that was within `tol`
+    _is_finite: Callable[[Any], bool] = field(default=is_finite, repr=False)
 
     @property
     def grid(self) -> Any:
@@ -33,8 +40,7 @@ class Iterated:
     def diverged(self) -> bool:
         """Whether the residual is infinite or NaN; without one, whether any element of the newest grid is."""
         if self.residual in (None, ()):
-            grid = self.grid.get() if is_opencl(self.grid) else self.grid
-            return not math.isfinite(abs(grid).max()) if math.prod(grid.shape) else False
+            return not self._is_finite(self.grid)
         return not math.isfinite(self.residual[0] if isinstance(self.residual, tuple) else self.residual)
 
 
@@ -54,6 +60,7 @@ class Schedule:
     steps: int
     tol: float | None
     check_every: int
+    on_all: Callable[[Callable[[], bool]], bool] = operator.call  # whether a test holds in every process of the run
 
     def run(self, evolution: Evolution, report: Report | None) -> tuple[int, tuple[float, ...], bool]:
         """The steps taken, the last reductions, and whether they converged. Reports do not change the outcome."""
@@ -66,8 +73,8 @@ class Schedule:
             reductions = evolution.advance(self.first_step + done, count)
             done += count
             if report:
-                stride *= 2 if count == stride and time.perf_counter() - began < _REPORT_SECONDS else 1
-                report(done, reductions)
+                was_brief = self.on_all(partial(_report, report, done, reductions, time.perf_counter() - began))
+                stride *= 2 if count == stride and was_brief else 1
             if reductions and (done % check_every == 0 or done == self.steps):
                 if not math.isfinite(reductions[0]):
                     message = f"the iteration diverged: its residual is {reductions[0]} after {done} steps"
@@ -76,6 +83,12 @@ class Schedule:
                 if self.tol is not None and abs(reductions[0]) <= self.tol:
                     return done, reductions, True
         return done, reductions, False
+
+
+def _report(report: Report, done: int, reductions: tuple[float, ...], seconds: float) -> bool:
+    """Returns whether the next report may wait for more steps."""
+    report(done, reductions)
+    return seconds < _REPORT_SECONDS
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from tilewright.stencils.arguments import Arguments
 from tilewright.stencils.iteration import Iterated, Report, Schedule, reporting, whole_number
 from tilewright.stencils.tracing import Kind, Traced, trace
 from tilewright.stencils.watching import Watch
+from tilewright.stencils.work import Iteration, Local, Sweep, spread_among
 
 _MANY_FORMS = 32
 
@@ -50,12 +51,15 @@ class Stencil:
         """One sweep. Returns the reduction of what the function returns. `step=` sets what `tw.step()` gives."""
         step = 0
         if keywords or not len(values) == self._positional == len(self._names):
-            step = 0 if "step" in self._names else whole_number("step", keywords.pop("step", 0), 0)
-            values = self._bind(values, keywords)
+            if spread := spread_among((*values, *keywords.values())):
+                return spread.__stencil_sweep__(functools.partial(self._sweep, values, keywords))
+            values, step = self._bind_with_step(values, keywords)
         if self._replay and not step:
             watch, traced, replay = self._replay
             if watch.unchanged() and (reductions := replay.run(values)) is not None:
                 return traced.result(reductions)
+        if spread := spread_among(values):
+            return spread.__stencil_sweep__(functools.partial(self._sweep, values, {"step": step} if step else {}))
         arguments = Arguments(self._names, values)
         watch, traced = self._traced(arguments)
         outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
@@ -64,6 +68,13 @@ class Stencil:
         if arguments.backend is cpu and watch.complete and not step:
             self._record(watch, traced, values, arrays)
         return traced.result(reductions)
+
+    def _sweep(self, values: Sequence[Any], keywords: dict[str, Any], local: Local) -> Sweep:
+        values, step = self._bind_with_step(values, keywords)
+        arguments = Arguments(self._names, list(map(local, self._names, values)))
+        _, traced = self._traced(arguments)
+        outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
+        return Sweep(self._names, traced, arguments.backend, arguments.scalars(traced), inputs, outputs, step)
 
     def _record(self, watch: Watch, traced: Traced, values: Sequence[Any], arrays: Sequence[Any]) -> None:
         """After two like sweeps in a row on the CPU, let further ones skip Python's checks."""
@@ -95,32 +106,48 @@ class Stencil:
         stops once its size is within `tol`, or it is not finite. `progress` is True for a bar, or a function that
         is called from time to time with the number of steps taken and the residual.
         """
-        schedule = Schedule(
-            whole_number("first_step", first_step, 0),
-            whole_number("steps", steps, 0),
-            None if tol is None else float(tol),
-            whole_number("check_every", check_every, 1),
-        )
-        fields = self._fields(len(grids), others)
-        arguments = Arguments(self._names, self._bind((*grids[:fields], *grids), others))
-        _, traced = self._traced(arguments)
-        if tol is not None and not (tol >= 0 and traced.form.reductions):
-            raise ValueError(f"tol must not be negative, and needs {self._name} to return a residual to compare with")
-        if not (scheme := traced.schemes.get(evolving := range(fields, fields + len(grids)))):
-            scheme = traced.schemes[evolving] = self._scheme(traced, arguments.kinds, evolving)
-        inputs = [arguments.arrays[number] for number in scheme.inputs]
-        start, fixed = inputs[: len(grids)], inputs[len(grids) :]
-        evolution = arguments.backend.evolve(scheme.form, start, fixed, arguments.scalars(traced))
-        if progress:
-            with reporting(progress, self._name, steps, traced.result) as report:
-                done, reductions, converged = schedule.run(evolution, report)
+
+        def prepare(local: Local | None) -> Iteration:
+            schedule = Schedule(
+                whole_number("first_step", first_step, 0),
+                whole_number("steps", steps, 0),
+                None if tol is None else float(tol),
+                whole_number("check_every", check_every, 1),
+            )
+            fields = self._fields(len(grids), others)
+            values = self._bind((*grids[:fields], *grids), others)
+            arguments = Arguments(self._names, list(map(local, self._names, values)) if local else values)
+            _, traced = self._traced(arguments)
+            if tol is not None and not (tol >= 0 and traced.form.reductions):
+                message = f"tol must not be negative, and needs {self._name} to return a residual to compare with"
+                raise ValueError(message)
+            if not (scheme := traced.schemes.get(evolving := range(fields, fields + len(grids)))):
+                scheme = traced.schemes[evolving] = self._scheme(traced, arguments.kinds, evolving)
+            inputs = [arguments.arrays[number] for number in scheme.inputs]
+            start, fixed, scalars = inputs[: len(grids)], inputs[len(grids) :], arguments.scalars(traced)
+            return Iteration(self._names, scheme, arguments.backend, scalars, start, fixed, schedule, progress)
+
+        if spread := spread_among((*grids, *others.values())):
+            work, evolution = spread.__stencil_iterate__(prepare)
         else:
-            done, reductions, converged = schedule.run(evolution, None)
+            work = prepare(None)
+            evolution = work.backend.evolve(work.form, work.grids, work.fixed, work.scalars)
+        if work.progress:
+            with reporting(work.progress, self._name, steps, work.traced.result) as report:
+                done, reductions, converged = work.schedule.run(evolution, report)
+        else:
+            done, reductions, converged = work.schedule.run(evolution, None)
         results = [
             dlpack.like(model, grid) if type(model) is not np.ndarray and dlpack.is_foreign(model) else grid
             for model, grid in zip(grids, evolution.grids(), strict=True)
         ]
-        return Iterated(tuple(results), done, traced.result(reductions) if done else None, converged)
+        return Iterated(
+            tuple(results), done, work.traced.result(reductions) if done else None, converged, work.is_finite
+        )
+
+    def _bind_with_step(self, values: Sequence[Any], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], int]:
+        step = 0 if "step" in self._names else whole_number("step", keywords.pop("step", 0), 0)
+        return self._bind(values, keywords), step
 
     def _bind(self, values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter, in order."""

@@ -203,10 +203,12 @@ _rotation = functools.lru_cache(512)(_Rotation)
 
 
 class Evolution:
+    """It can go on after `grids`, from what the caller has since written there, and with other `scalars`."""
+
     def __init__(
         self, form: Form, grids: Sequence[np.ndarray], fixed: Sequence[np.ndarray], scalars: Sequence[float]
     ) -> None:
-        self._form, self._scalars, self._age, self._given = form, scalars, 0, len(grids)
+        self._form, self.scalars, self._age, self._given = form, scalars, 0, len(grids)
         self._rotation = _rotation(form, grids[0].shape, tuple([grid.strides for grid in grids]))
         self._arrays = (*grids, *memory.new_grids(grids[0].shape, self._rotation.layouts), *fixed)
 
@@ -219,7 +221,7 @@ class Evolution:
             count = 1 if self._age < rotation.odd_steps else max(steps - bool(form.reductions), 1)
             typical = arrays[min(self._age, rotation.levels) * each :][:each]
             run = launch_for(form if count == steps else _without_reductions(form), typical, rotation.levels, count)
-            reductions = run(arrays, self._scalars, first_step, self._age, count)
+            reductions = run(arrays, self.scalars, first_step, self._age, count)
             first_step, self._age, steps = first_step + count, self._age + count, steps - count
         return reductions
 

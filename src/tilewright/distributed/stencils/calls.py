@@ -1,0 +1,83 @@
+"""A stencil's call with distributed arrays: each rank checks its own blocks, and all must be asking the same thing."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from tilewright.distributed.array import DistributedArray, alike
+from tilewright.distributed.stencils import rounds
+from tilewright.expression import Form, Scalar
+from tilewright.stencils.backends import Evolution
+from tilewright.stencils.iteration import is_finite
+from tilewright.stencils.work import Iteration, Prepare, Sweep
+
+Work = TypeVar("Work", Sweep, Iteration)
+
+
+def sweep(model: DistributedArray, prepare: Prepare[Sweep]) -> Any:
+    work, _ = _agreed(model, "a stencil", prepare, lambda work: ({"step": work.step}, None))
+    return work.traced.result(rounds.sweep(model, work))
+
+
+def iterate(model: DistributedArray, prepare: Prepare[Iteration]) -> tuple[Iteration, Evolution]:
+    def describe(work: Iteration) -> tuple[dict[str, Any], Any]:
+        facts = {name: getattr(work.schedule, name) for name in ("steps", "first_step", "tol", "check_every")}
+        wish = "calls" if callable(work.progress) else "bar" if work.progress else None
+        return facts | {"the number of grids": len(work.grids)}, wish
+
+    group = model.group
+    work, wishes = _agreed(model, "iterate", prepare, describe)
+    draws = "bar" in wishes and wishes.index("bar") == group.rank
+    if any(wishes) and not draws and not callable(work.progress):  # It must still pause when the others do.
+        work = replace(work, progress=lambda steps, residual: None)
+    schedule = replace(work.schedule, on_all=lambda test: all(group.agree("a report of progress", test)))
+    return replace(work, schedule=schedule, is_finite=_is_finite), rounds.Rounds(model, work)
+
+
+def _is_finite(grid: DistributedArray) -> bool:
+    return all(grid.group.agree("diverged", lambda: is_finite(grid.local)))
+
+
+def _agreed(
+    model: DistributedArray,
+    operation: str,
+    prepare: Prepare[Work],
+    describe: Callable[[Work], tuple[dict[str, Any], Any]],
+) -> tuple[Work, list[Any]]:
+    """`describe` gives what must be alike on all ranks, and something that may differ. Each rank's is returned."""
+    made: list[Work] = []
+
+    def check() -> tuple[dict[str, Any], Any]:
+        made.append(work := prepare(functools.partial(_block, model)))
+        (digest, used), (facts, own) = _summary(work.form), describe(work)
+        names = [work.names[number] for number in work.traced.scalars]
+        common = {"the shape": model.shape, "the list of dtypes": work.form.inputs, "the stencil": digest}
+        return common | facts | {f"the scalar {names[n]}": repr(work.scalars[n]) for n in used}, own
+
+    facts, owns = zip(*model.group.agree(operation, check), strict=True)
+    if facts.count(facts[0]) < len(facts):
+        for what in facts[0]:
+            alike(operation, what, [each.get(what) for each in facts])
+    return made[0], list(owns)
+
+
+@functools.lru_cache(512)
+def _summary(form: Form) -> tuple[str, list[int]]:
+    """A name that equal forms have in every process, and the scalars that the form uses."""
+    digest = hashlib.sha256(repr(form).encode()).hexdigest()[:12]
+    return f"formula {digest}", [node.number for node in form.nodes if isinstance(node, Scalar)]
+
+
+def _block(model: DistributedArray, name: str, value: Any) -> Any:
+    """What this rank's back end gets for an argument."""
+    if not isinstance(value, DistributedArray):
+        if getattr(value, "ndim", 0):
+            raise TypeError(f"{name} is not distributed, but other arrays of this call are: use distributed.scatter")
+        return value
+    if value.group is not model.group:
+        raise ValueError(f"{name} was made with another communicator than the first array of this call")
+    if value.shape != model.shape:
+        raise ValueError(f"{name} has shape {value.shape}, but the first array has {model.shape}: give all one shape")
+    return value.local

@@ -22,6 +22,11 @@ def _holder(*operands: Any) -> str | None:
     return "cuda" if any(dlpack.gpu_index(x) is not None for x in others) else None
 
 
+def _taker(method: str, *operands: Any) -> Any:
+    """The method by which an operand, such as a distributed array, takes over the call; or None."""
+    return next((getattr(x, method) for x in operands if hasattr(type(x), method)), None)
+
+
 def _products_on(device: str) -> Any:
     """The module with this device's `matmul` and `gemm`, which loads the device's libraries."""
     return importlib.import_module(f"tilewright.{device.partition(':')[0]}.products")
@@ -58,6 +63,8 @@ def matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
         if type(out) is np.ndarray:
             return matmul_gufunc()(a, b, out)
     operands = (a, b, *out) if isinstance(out, tuple) else (a, b, out)
+    if taker := _taker("__tilewright_matmul__", *operands):
+        return taker(a, b, out, **keywords)
     holder = _holder(*operands)
     if not holder and len(operands) == 3 and any(map(dlpack.is_foreign, operands)):
         return _through_dlpack(lambda *arrays: matmul(*arrays, **keywords), *operands)
@@ -72,6 +79,8 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
 
     As in BLAS, `beta=0` means that `c` is not read and `alpha=0` that `a` and `b` are not: their NaNs do not spread.
     """
+    if taker := _taker("__tilewright_gemm__", a, b, c):
+        return taker(a, b, c, alpha, beta)
     for name, factor in (("alpha", alpha), ("beta", beta)):
         if np.ndim(factor) != 0 or np.asarray(factor).dtype.kind not in "biufc":
             raise TypeError(f"gemm: {name} must be a single number, not {type(factor).__name__}")

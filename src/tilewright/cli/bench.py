@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
-from rich import box
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Column, Table
+from rich.table import Table
 
 from tilewright import settings
 from tilewright.cli.status import FAILED, refusing_bad_input
+from tilewright.cli.tables import duration, table
+from tilewright.machine import launch
 from tilewright.suite import bench as cpu_bench
 from tilewright.suite import device_bench, stencil_bench
 from tilewright.suite.bench import ROUNDS, STANDARD_CASES, Case, Result
@@ -35,10 +36,18 @@ def bench(
     device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N (beside cuBLAS), opencl or opencl:N.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:
-    """Time a product beside NumPy, or a stencil, and verify it. Exits 1 if a result is wrong."""
+    """Time a product beside NumPy, or a stencil, and verify it. Exits 1 if a result is wrong.
+
+    Under mpiexec, oshrun or srun, the ranks share each product.
+    """
+    if launch.ranks():
+        with refusing_bad_input():
+            from tilewright.cli import bench_ranks  # which joins the job
+
+        options = {"threads": threads, "arithmetic": arithmetic, "device": device}
+        return bench_ranks.bench(lambda: _cases(shape, dtype), stencil, options, as_json)
     with refusing_bad_input(), settings.config(device=device) as chosen:
-        if dtype not in (None, *_DTYPES):
-            raise ValueError(f"--dtype must be {' or '.join(_DTYPES)}, not {dtype!r}")
+        _check_dtype(dtype)
         if stencil is not None and (arithmetic or chosen.device != "cpu"):
             raise ValueError("--stencil measures the CPU, and takes no --arithmetic")
         suite, show = _suite(chosen.device) if stencil is None else (stencil_bench, _print_stencils)
@@ -70,7 +79,13 @@ def _suite(device: str) -> tuple[Any, Any]:
     return (cpu_bench, _print) if device == "cpu" else (device_bench, _print_device)
 
 
+def _check_dtype(dtype: str | None) -> None:
+    if dtype not in (None, *_DTYPES):
+        raise ValueError(f"--dtype must be {' or '.join(_DTYPES)}, not {dtype!r}")
+
+
 def _cases(shape: list[int] | None, dtype: str | None) -> list[Case]:
+    _check_dtype(dtype)
     if not shape:
         return [dataclasses.replace(case, dtype=dtype or case.dtype) for case in STANDARD_CASES]
     if len(shape) != 3 or min(shape) < 1:
@@ -78,30 +93,16 @@ def _cases(shape: list[int] | None, dtype: str | None) -> list[Case]:
     return [Case(shape[0], shape[1], shape[2], dtype or "float64")]
 
 
-def _duration(seconds: float) -> str:
-    unit, size = next((pair for pair in (("s", 1), ("ms", 1e-3)) if seconds >= pair[1]), ("us", 1e-6))
-    return f"{seconds / size:.3g} {unit}"
-
-
-def _table(rows: Sequence[dict[str, str]]) -> Table:
-    """Columns lie one space apart, so that the widest table fits in 80."""
-    columns = (Column(heading, justify="right") for heading in rows[0])
-    table = Table(*columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
-    for row in rows:
-        table.add_row(*row.values())
-    return table
-
-
 def _scaling_table(runs: Sequence[Result | stencil_bench.Result], figures: Callable[[Any], dict[str, str]]) -> Table:
     """A row for each thread count, with the columns that `figures` gives."""
     rows = [
-        {"threads": str(run.threads), "median": _duration(run.seconds), "spread": f"{run.spread:.1%}"}
+        {"threads": str(run.threads), "median": duration(run.seconds), "spread": f"{run.spread:.1%}"}
         | figures(run)
         | ({"speed-up": f"{runs[0].seconds / run.seconds:.2f}x"} if len(runs) > 1 else {})
         | {"verified": "yes" if run.verified else "WRONG"}
         for run in runs
     ]
-    return _table(rows)
+    return table(rows)
 
 
 def _print(machine: dict[str, str], results: list[Result]) -> None:
@@ -144,13 +145,13 @@ def _print_device(machine: dict[str, str], results: list[device_bench.DeviceResu
     for run in results:
         theirs, ratio = (getattr(run, name.lower()) for name in (f"{peer}_gflops", f"ratio_to_{peer}"))
         figures = {
-            "copy in": _duration(run.copy_in_seconds),
-            "kernel": _duration(run.kernel_seconds),
-            "copy out": _duration(run.copy_out_seconds),
+            "copy in": duration(run.copy_in_seconds),
+            "kernel": duration(run.kernel_seconds),
+            "copy out": duration(run.copy_out_seconds),
             ("effective\n" if run.effective else "") + "GFLOP/s": f"{run.gflops:.0f}",
             "with\ncopies": f"{run.gflops_with_copies:.0f}",
             f"{peer}\nGFLOP/s": f"{theirs:.0f}",
             f"ratio to\n{peer}": f"{ratio:.2f}x",
             "verified": "yes" if run.verified else "WRONG",
         }
-        console.print(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", _table([figures]))
+        console.print(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", table([figures]))

@@ -10,10 +10,11 @@ BAD_INPUT = 2
 
 
 @contextmanager
-def refusing_bad_input() -> Iterator[None]:
+def refusing_bad_input(quietly: bool = False) -> Iterator[None]:
     """Turn an error that the user can mend into one line on standard error and exit status 2."""
     try:
         yield
     except (ValueError, OSError, MemoryError) as error:
-        typer.echo(f"tilewright: {' '.join(str(error).split()) or 'out of memory'}", err=True)
+        if not quietly:
+            typer.echo(f"tilewright: {' '.join(str(error).split()) or 'out of memory'}", err=True)
         raise typer.Exit(BAD_INPUT) from None

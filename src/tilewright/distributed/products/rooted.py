@@ -67,7 +67,7 @@ def _alone(group: Group, operands: list[NDArray[Any]]) -> Any:
 
 
 def _shared(group: Group, plan: Plan, operands: list[NDArray[Any]]) -> NDArray[Any] | None:
-    space, blocks = plan.space, []
+    space, blocks = plan.space, list[Block]()
 
     def allocate() -> None:
         if group.rank == 0:

@@ -1,0 +1,166 @@
+"""The targets for products on two ranks of one thread each. It starts its own jobs.
+
+    python benchmarks/distributed_products.py [from_the_root] [resident] [memory]
+
+SIDE and ROUNDS in the environment change the sizes and the samples, and TRANSPORT=shmem the launcher.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.measure.timing import time_in_turns, wait_for_quiet
+
+sys.path.insert(0, str(Path(__file__).with_name("cpu")))
+import harness
+
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+SHMEM = os.environ.get("TRANSPORT") == "shmem"
+
+
+def side(default):
+    return int(os.environ.get("SIDE", default))
+
+
+def on_two_ranks(function, *arguments):
+    """What the function returns on rank 0."""
+    launcher = ["oshrun", "--bind-to", "none"] if SHMEM else [Path(sys.executable).with_name("mpiexec")]
+    command = [*launcher, "-n", "2", sys.executable, __file__, "--rank", function.__name__, *map(str, arguments)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def plain_mpi4py(a, b, n):
+    from mpi4py import MPI
+
+    world, rows = MPI.COMM_WORLD, np.empty((n // 2, n), "f4")
+    b, c = (np.empty((n, n), "f4"), None) if world.rank else (b, np.empty((n, n), "f4"))
+    world.Scatter(a, rows)
+    world.Bcast(b)
+    world.Gather(rows @ b, c)
+    return c
+
+
+def time_from_the_root(n):
+    import threadpoolctl
+
+    from tilewright import distributed
+
+    a, b = harness.normal("f4", n, n, n) if distributed.rank == 0 else (None, None)
+    rivals = {
+        "ranks": (1, lambda: distributed.matmul(a, b)),
+        "threads": (2, lambda: None if distributed.rank else tw.matmul(a, b)),
+    } | ({} if SHMEM else {"mpi4py": (1, lambda: plain_mpi4py(a, b, n))})
+    samples = {name: [] for name in rivals}
+    for turn in range(ROUNDS + 1):  # The first warms up, and is verified.
+        for name, (threads, run) in rivals.items():
+            with threadpoolctl.threadpool_limits(1), tw.config(threads=threads):
+                wait_for_quiet()
+                distributed.world.share(None)
+                began = time.perf_counter()
+                c = run()
+                samples[name].append(time.perf_counter() - began)
+            assert turn or c is None or tw.verify(a, b, c)
+            distributed.world.share(None)  # in which a rank with nothing to do sleeps
+    return {name: statistics.median(seconds[1:]) for name, seconds in samples.items()}
+
+
+def from_the_root():
+    n = side(8192)
+    seconds = on_two_ranks(time_from_the_root, n)
+    print(f"{n}^3 float32:", ", ".join(f"{name} {time:.3f} s" for name, time in seconds.items()))
+    harness.target("from the root, beside our own two threads", seconds["threads"] / seconds["ranks"], 0.9)
+    if not SHMEM:
+        harness.target("from the root, beside plain mpi4py", seconds["mpi4py"] / seconds["ranks"], 1.3)
+
+
+def spread(n):
+    from tilewright import distributed
+
+    def normal(i, _):
+        return harness.random.standard_normal(i.shape, "f4")
+
+    return [distributed.fromfunction(normal, (n, n)) for _ in "ab"]
+
+
+def time_resident(n):
+    (a, b), samples = spread(n), []
+    with tw.config(threads=1):
+        for _ in range(3):
+            a.group.share(None)
+            began = time.perf_counter()
+            c = a @ b
+            samples.append(time.perf_counter() - began)
+    whole = [x.gather() for x in (a, b, c)]
+    assert a.group.rank or tw.verify(*whole)
+    return statistics.mean(samples[1:])
+
+
+def resident():
+    """Dask's operands and result stay on its workers, as ours do, and it has the best of three chunk sizes."""
+    import dask.array
+    import dask.distributed
+    import dask.graph_manipulation
+
+    n = side(4096)
+    a, b = harness.normal("f4", n, n, n)
+    with dask.distributed.Client(n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
+        results, ours = {}, []
+
+        def with_dask(chunks):
+            x, y = (dask.array.from_delayed(client.scatter(z), z.shape, z.dtype).rechunk(chunks) for z in (a, b))
+            x, y = client.persist([x, y])
+            dask.distributed.wait([x, y])
+            client.rebalance()
+
+            def run():
+                # A new name, or the scheduler would find the last result and compute nothing.
+                results[chunks] = client.persist(dask.graph_manipulation.clone(x @ y, omit=[x, y]))
+                dask.distributed.wait(results[chunks])
+
+            return run
+
+        rivals = {chunks: with_dask(chunks) for chunks in (n // 4, n // 2, (n // 2, n))}
+        timings = time_in_turns(rivals, ROUNDS, lambda: ours.append(on_two_ranks(time_resident, n)))
+        assert all(tw.verify(a, b, c.compute()) for c in results.values())
+    print(f"{n}^3 float32: ranks {statistics.median(ours):.3f} s; Dask, by chunks:", end=" ")
+    print(", ".join(f"{chunks} {timing.median:.3f} s" for chunks, timing in timings.items()))
+    best = min(timing.median for timing in timings.values())
+    harness.target("resident, beside Dask", best / statistics.median(ours), 1.7)
+
+
+def peak_memory(n):
+    """Growth of the resident set, which unlike tracemalloc sees the kernels' and the transport's buffers too."""
+
+    def status(name):
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) << 10 for line in lines if line.startswith(name))
+
+    with tw.config(threads=1):
+        a, b = spread(512)
+        a @ b  # compiles
+        before, (a, b) = status("VmRSS"), spread(n)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        c = a @ b
+    return max(a.group.share((status("VmHWM") - before) / sum(x.local.nbytes for x in (a, b, c))))
+
+
+def memory():
+    harness.target("memory a rank, beside its share", on_two_ranks(peak_memory, side(4096)), 1.5, at_most=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--rank"]:
+        from tilewright.distributed import rank
+
+        result = globals()[sys.argv[2]](*map(int, sys.argv[3:]))
+        if rank == 0:
+            print(json.dumps(result))
+    else:
+        harness.main(from_the_root, resident, memory)

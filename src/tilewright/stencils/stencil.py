@@ -5,7 +5,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 import numpy as np
 
@@ -51,15 +51,19 @@ class Stencil:
         """One sweep. Returns the reduction of what the function returns. `step=` sets what `tw.step()` gives."""
         step = 0
         if keywords or not len(values) == self._positional == len(self._names):
-            if spread := spread_among((*values, *keywords.values())):
-                return spread.__stencil_sweep__(functools.partial(self._sweep, values, keywords))
-            values, step = self._bind_with_step(values, keywords)
+            try:
+                step = 0 if "step" in self._names else whole_number("step", keywords.pop("step", 0), 0)
+                values = self._bind(values, keywords)
+            except (TypeError, ValueError) as error:
+                if spread := spread_among((*values, *keywords.values())):  # The other processes must hear of it.
+                    spread.__stencil_sweep__(functools.partial(_refuse, error))
+                raise
         if self._replay and not step:
             watch, traced, replay = self._replay
             if watch.unchanged() and (reductions := replay.run(values)) is not None:
                 return traced.result(reductions)
         if spread := spread_among(values):
-            return spread.__stencil_sweep__(functools.partial(self._sweep, values, {"step": step} if step else {}))
+            return spread.__stencil_sweep__(functools.partial(self._sweep, values, step))
         arguments = Arguments(self._names, values)
         watch, traced = self._traced(arguments)
         outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
@@ -69,8 +73,7 @@ class Stencil:
             self._record(watch, traced, values, arrays)
         return traced.result(reductions)
 
-    def _sweep(self, values: Sequence[Any], keywords: dict[str, Any], local: Local) -> Sweep:
-        values, step = self._bind_with_step(values, keywords)
+    def _sweep(self, values: Sequence[Any], step: int, local: Local) -> Sweep:
         arguments = Arguments(self._names, list(map(local, self._names, values)))
         _, traced = self._traced(arguments)
         outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
@@ -145,10 +148,6 @@ class Stencil:
             tuple(results), done, work.traced.result(reductions) if done else None, converged, work.is_finite
         )
 
-    def _bind_with_step(self, values: Sequence[Any], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], int]:
-        step = 0 if "step" in self._names else whole_number("step", keywords.pop("step", 0), 0)
-        return self._bind(values, keywords), step
-
     def _bind(self, values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter, in order."""
         rest = self._names[len(values) :]
@@ -215,6 +214,10 @@ class Stencil:
             f"to iterate {self._name}{self._signature}, its first parameters must be the arrays that it writes; "
             "pass the grids that follow them by position, newest first, and every other argument by keyword"
         )
+
+
+def _refuse(error: Exception, local: Local) -> NoReturn:
+    raise error
 
 
 @overload

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 _NEEDS = {
-    "cuda": "a CUDA GPU needs PyTorch and Triton",
+    "cuda": "a CUDA GPU needs PyTorch, Triton and nvidia-ml-py",
     "opencl": "an OpenCL device needs PyOpenCL",
     "mpi": "ranks under mpiexec or srun need mpi4py and an MPI library",
     "shmem": "OpenSHMEM ranks need shmem4py",

@@ -63,7 +63,7 @@ def test_the_block_of_b_follows_the_l2_cache():
 def test_a_shared_l2_cache_is_divided_and_a_hidden_one_guessed(tmp_path):
     assert l2_share(tmp_path) == 512 << 10
     for index, (level, size) in enumerate([(1, "48K"), (2, "4096K"), (3, "32768K")]):
-        cache = tmp_path / f"cache/index{index}"
+        cache = tmp_path / "sys/devices/system/cpu/cpu0" / f"cache/index{index}"
         cache.mkdir(parents=True)
         for name, text in {"level": level, "size": size, "shared_cpu_map": "00000001,00000001"}.items():
             (cache / name).write_text(f"{text}\n")

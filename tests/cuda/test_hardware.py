@@ -210,3 +210,12 @@ def test_more_than_2_to_the_31_elements(verdicts, m, n, k, arithmetic):
 def test_a_dot_of_a_billion_ones_does_not_stall():
     ones = torch.ones(10**9, device="cuda")
     assert matmul(ones, ones).item() == pytest.approx(1e9, rel=2**-23)
+
+
+def test_nvml_describes_the_card_that_pytorch_uses():
+    from tilewright.machine import gpus
+
+    card, properties = gpus.Card(gpus.uuids()[0]), torch.cuda.get_device_properties(0)
+    assert card.description()["compute_capability"] == f"{properties.major}.{properties.minor}"
+    assert card.description()["name"] in properties.name
+    assert card.sensors()["mhz"] > 0

@@ -1,18 +1,14 @@
 """The facts about a CPU that planning depends on."""
 
 import functools
-import platform
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from llvmlite import binding as llvm
 
-from tilewright.machine import instruction_sets
+from tilewright.machine import hardware, instruction_sets
+from tilewright.machine.cgroups import ROOT
 from tilewright.machine.instruction_sets import InstructionSet
-
-_SYSFS = Path("/sys/devices/system/cpu/cpu0")
 
 
 @dataclass(frozen=True)
@@ -30,14 +26,10 @@ class Processor:
         raise ValueError(f"this CPU ({self.core}) lacks the instruction set {name}; it has {names}")
 
 
-def l2_share(cpu: Path = _SYSFS) -> int:
+def l2_share(root: Path = ROOT) -> int:
     """The bytes of L2 cache for each hardware thread that shares it; a modest guess if Linux does not say."""
-    for cache in cpu.glob("cache/index*"):
-        with suppress(OSError, ValueError):
-            if int((cache / "level").read_text()) == 2:
-                sharers = int((cache / "shared_cpu_map").read_text().replace(",", ""), 16).bit_count()
-                return int((cache / "size").read_text().strip().removesuffix("K")) * 1024 // max(sharers, 1)
-    return 512 * 1024
+    shares = (cache["bytes"] // cache["shared_by"] for cache in hardware.caches(root) if cache["name"].startswith("L2"))
+    return next(shares, 512 * 1024)
 
 
 @functools.cache
@@ -47,5 +39,4 @@ def this_processor() -> Processor:
 
 def description() -> str:
     """The CPU as a report should name it."""
-    model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return f"{model[1] if model else platform.machine()} ({this_processor().core})"
+    return f"{hardware.cpus()['model']} ({this_processor().core})"

@@ -10,6 +10,7 @@ from tilewright import settings
 from tilewright.cpu.paths import counting_paths
 from tilewright.cpu.peak import peak_workload
 from tilewright.machine import cores, processor
+from tilewright.machine.blas import numpy_blas
 from tilewright.machine.memory import available_memory
 from tilewright.measure.timing import time_in_turns
 from tilewright.measure.verification import verify
@@ -66,22 +67,15 @@ class Result:
     verified: bool
 
 
-def _numpy_blas() -> dict[str, object]:
-    """NumPy loads its BLAS first, so it is the first that is not ours."""
-    libraries = [info for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas"]
-    others = [info for info in libraries if info["internal_api"] != "tilewright"]
-    return next((info for info in others if "numpy" in info["filepath"]), others[0] if others else {})
-
-
 def machine_summary() -> dict[str, str]:
     """What every figure should be quoted with."""
-    blas = _numpy_blas()
+    blas = numpy_blas()
     return {
         "cpu": processor.description(),
         "isa": processor.this_processor().instruction_set(settings.current().isa).name,
         "numpy": np.__version__,
-        "numpy_blas": f"{blas.get('internal_api', 'unknown')} {blas.get('version') or ''}".strip(),
-        "numpy_kernel": str(blas.get("architecture") or "unknown"),
+        "numpy_blas": blas["library"],
+        "numpy_kernel": blas["kernel"],
     }
 
 
@@ -95,7 +89,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Res
     rivals = {"ours": lambda: matmul(a, b, ours), "numpy": lambda: a.dot(b, theirs), "peak": spin}
     with threadpoolctl.threadpool_limits(threads), settings.config(threads=threads), counting_paths() as paths:
         timings = time_in_turns(rivals, ROUNDS, after_round)
-        numpy_threads = _numpy_blas().get("num_threads")
+        numpy_threads = numpy_blas()["threads"]
     rate, peak = case.operations / timings["ours"].median / 1e9, spin_operations / min(timings["peak"].samples) / 1e9
     return Result(
         case=case,
@@ -109,7 +103,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Res
         peak_gflops=peak,
         share_of_peak=rate / peak,
         numpy_gflops=case.operations / timings["numpy"].median / 1e9,
-        numpy_threads=numpy_threads if isinstance(numpy_threads, int) else None,
+        numpy_threads=numpy_threads,
         ratio_to_numpy=timings["numpy"].median / timings["ours"].median,
         paths=paths,
         verified=verify(a, b, ours),

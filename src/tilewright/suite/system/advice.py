@@ -1,0 +1,68 @@
+"""The settings in a machine's description that cost speed, each with its remedy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+# With these drivers, "powersave" is an ordinary governor that raises the clock under load.
+_SELF_GOVERNING = ("intel_pstate", "amd-pstate-epp")
+_AVX512_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
+
+
+def advise(machine: dict[str, Any]) -> list[str]:
+    """Sections that could not be read hold only an error, and give no advice."""
+    sections: dict[str, Any] = {name: {} if _failed(section) else section for name, section in machine.items()}
+    return [*_processor(sections), *_threads(sections), *_memory(sections), *_blas(sections), *_gpus(sections)]
+
+
+def _failed(section: Any) -> bool:
+    return isinstance(section, dict) and "error" in section
+
+
+def _processor(machine: dict[str, Any]) -> Iterator[str]:
+    cpu, chosen = machine["cpu"], machine["settings"].get("isa")
+    if "powersave" in (cpu.get("governor") or "") and cpu["frequency_driver"] not in _SELF_GOVERNING:
+        yield "The powersave governor holds the clock at its lowest: run `cpupower frequency-set -g performance`."
+    if cpu.get("boost") is False:
+        yield "Boost is off, so the clock stays at its base rate."
+    if cpu and chosen and chosen != (widest := cpu["instruction_sets"][0]):
+        yield f"The instruction set is held to {chosen}, though this CPU has {widest}: unset TILEWRIGHT_ISA."
+
+
+def _threads(machine: dict[str, Any]) -> Iterator[str]:
+    if not (cores := machine["cores"]):
+        return
+    threads, usable = cores["threads"], cores["usable"]
+    if cores["limited_by"]:
+        yield f"Only {usable} of {cores['online']} hardware threads may be used, because of {cores['limited_by']}."
+    if threads < usable:
+        yield f"The threads are held to {threads} of {usable} by {cores['threads_set_by']}."
+    if threads > usable:
+        yield f"{threads} threads will contend for {usable} cores: lower {cores['threads_set_by']}."
+
+
+def _memory(machine: dict[str, Any]) -> Iterator[str]:
+    if machine["memory"].get("transparent_huge_pages") == "never":
+        yield "Without huge pages, big arrays are slow: put madvise in /sys/kernel/mm/transparent_hugepage/enabled."
+    if bare := [str(node["node"]) for node in machine["numa"] if node["cpus"] and node["bytes"] == 0]:
+        yield f"NUMA node {', '.join(bare)} has cores but no memory, so all their traffic is remote: check its modules."
+
+
+def _blas(machine: dict[str, Any]) -> Iterator[str]:
+    kernel, forced = machine["blas"].get("kernel"), machine["variables"].get("OPENBLAS_CORETYPE")
+    if forced and kernel not in _AVX512_KERNELS and "avx512" in machine["cpu"].get("instruction_sets", ()):
+        yield f"OPENBLAS_CORETYPE holds NumPy to its {kernel} kernel, without AVX-512, and so slows it: unset it."
+    elif forced:
+        yield f"OPENBLAS_CORETYPE forces NumPy's kernel to {kernel}, which may not be this CPU's fastest: unset it."
+
+
+def _gpus(machine: dict[str, Any]) -> Iterator[str]:
+    if machine["variables"].get("CUDA_LAUNCH_BLOCKING") == "1":
+        yield "CUDA_LAUNCH_BLOCKING makes every kernel wait, so copies cannot overlap them: unset it."
+    for gpu in machine["cuda"]:
+        name, limit, usual = gpu["device"], gpu["power_limit_watts"], gpu["default_power_limit_watts"]
+        if limit and usual and limit < usual:
+            yield f"{name} is capped at {limit:.0f} of {usual:.0f} W: see `nvidia-smi --power-limit`."
+        if (lanes := gpu["pcie_lanes"]) and lanes < (gpu["max_pcie_lanes"] or 0):
+            yield f"{name} uses {lanes} of {gpu['max_pcie_lanes']} PCIe lanes: if that lasts under load, reseat it."
+        if errors := gpu["uncorrected_ecc_errors"]:
+            yield f"{name} has had {errors} uncorrected memory errors since its driver was loaded."

@@ -21,8 +21,8 @@ from tilewright.sweeps import reductions
 
 Reductions = tuple[float, ...]
 
-# A block with fewer updates than this is done before the thread that moves its halos would have woken.
-OVERLAPPED_UPDATES = 1_000_000
+# The thread that keeps halos moving costs a busy core 0.2 to 0.6 ms a round, too much beside fewer updates than these.
+ATTENDED_UPDATES = 30_000_000
 
 
 def _round(
@@ -38,8 +38,10 @@ def _round(
     halos = halos_of(Cuts.of(model.layout, form, steps), model.group.rank)
     travelling: Container[int] = form.shifted if steps == 1 else range(len(blocks))
     windows, moving = halos.start(model.group, blocks, travelling)
-    if model.local.size * steps >= OVERLAPPED_UPDATES:
+    if model.local.size * steps >= ATTENDED_UPDATES:
         transfers.in_background()
+    else:  # One look sets them off, and they go as far as the transport takes them by itself.
+        transfers.wait_until(iter((False, True)).__next__)
     deferred.value = [deferred.run(do_block, halos.inner)]
     transfers.wait(moving)
     deferred.value += [deferred.run(do_rim, part, arrays) for part, arrays in zip(halos.rim, windows, strict=True)]

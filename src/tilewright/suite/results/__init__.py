@@ -1,0 +1,1 @@
+"""What a check leaves behind: the record of one host, its verdict, and folders of them."""

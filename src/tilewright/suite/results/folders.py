@@ -1,0 +1,76 @@
+"""Folders of records. Each check writes a file of its own, so none is ever lost, and a host's newest speaks for it."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tilewright import storage
+from tilewright.suite.results import record
+from tilewright.suite.results.record import Record
+
+SUFFIX = ".check.json"
+EXPECTED = "expected-hosts.txt"  # one name a line
+
+
+@dataclass
+class Fleet:
+    histories: dict[str, list[Record]] = field(default_factory=dict)  # by host, oldest first
+    expected: set[str] = field(default_factory=set)
+    unreadable: list[str] = field(default_factory=list)  # for each such file, its name and the cause
+
+    @property
+    def records(self) -> list[Record]:
+        """Each host's newest."""
+        return [self.histories[host][-1] for host in sorted(self.histories, key=natural_order)]
+
+    @property
+    def silent(self) -> list[str]:
+        """The hosts that were asked and sent nothing."""
+        asked = self.expected.union(*(each.job_hosts for each in self.records))
+        return sorted(asked - self.histories.keys(), key=natural_order)
+
+
+def natural_order(host: str) -> list[str]:
+    """Puts node2 before node10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", host)]
+
+
+def path_for(folder: Path, result: Record) -> Path:
+    host = re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", result.host)[:100]
+    return folder / f"{host}-{result.started:%Y%m%dT%H%M%S}-{os.getpid()}{SUFFIX}"
+
+
+def expect(folder: Path, hosts: Iterable[str]) -> None:
+    """Add to the hosts that must send a record to this folder."""
+    names = sorted(_expected(folder).union(hosts), key=natural_order)
+    with storage.naming(folder / EXPECTED), storage.replacing(folder / EXPECTED) as file:
+        file.write("".join(f"{name}\n" for name in names).encode())
+
+
+def gather(paths: Sequence[Path]) -> Fleet:
+    """The records in these folders and files."""
+    fleet = Fleet()
+    files: dict[Path, Path] = {}
+    for path in paths:
+        with storage.naming(path):
+            inside = [path] if path.is_file() else sorted(x for x in path.iterdir() if x.name.endswith(SUFFIX))
+        files |= {file.resolve(): file for file in inside}
+        fleet.expected |= _expected(path)
+    for file in files.values():
+        try:
+            found = record.read(file)
+            fleet.histories.setdefault(found.host, []).append(found)
+        except (OSError, ValueError) as error:
+            fleet.unreadable.append(str(error))
+    for history in fleet.histories.values():
+        history.sort(key=lambda each: each.started.timestamp())
+    return fleet
+
+
+def _expected(folder: Path) -> set[str]:
+    if not (folder / EXPECTED).is_file():
+        return set()
+    with storage.naming(folder / EXPECTED):
+        return set((folder / EXPECTED).read_text(encoding="utf-8-sig").split())

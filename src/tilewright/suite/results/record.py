@@ -1,0 +1,153 @@
+"""The record of one check of one host. docs/record.md describes its JSON, which every later release must open."""
+
+import statistics
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from tilewright import storage
+
+FORMAT, VERSION = "tilewright-check", 1
+LATENCY = "us"  # the one unit in which less is better
+
+
+@dataclass
+class Reading:
+    """One moment of a burn-in. What the machine cannot sense is None."""
+
+    seconds: float  # since the run began
+    figure: float
+    mhz: float | None = None
+    celsius: float | None = None
+    watts: float | None = None
+
+
+@dataclass
+class Run:
+    """One start of a workload. Runs, not samples, are what may be taken as independent."""
+
+    status: Literal["verified", "wrong", "failed"]
+    reason: str = ""
+    samples: list[float] = field(default_factory=list)  # seconds for one call
+    phases: dict[str, list[float]] = field(default_factory=dict)  # seconds: copy_in, kernel, copy_out, compute, waiting
+    readings: list[Reading] = field(default_factory=list)
+    other_cores: float | None = None  # how many cores other processes kept busy meanwhile
+
+
+@dataclass
+class Result:
+    """One workload, at one size, in one place. It is recorded before it runs, so that its absence shows."""
+
+    name: str  # unique in a record, and the same on every host
+    kind: str
+    unit: str
+    work: float  # in one call, so that work / seconds is in `unit`
+    planned_runs: int
+    device: str = "cpu"
+    threads: int | None = None
+    core: int | None = None  # the one to which it was pinned
+    parameters: dict[str, Any] = field(default_factory=dict)  # figures are comparable only where these are equal
+    intensity: float | None = None  # operations for each byte of memory traffic that it cannot avoid
+    floor: float | None = None  # the worst figure that passes
+    reference: float | None = None  # the figure that scores 1
+    runs: list[Run] = field(default_factory=list)
+
+    def figure_of(self, seconds: float) -> float:
+        return seconds * 1e6 if self.unit == LATENCY else self.work / seconds
+
+    def speed_over(self, figure: float, other: float) -> float:
+        """How many times better one figure is than another."""
+        return other / figure if self.unit == LATENCY else figure / other
+
+    @property
+    def figures(self) -> list[float]:
+        """That of each sound run, from its median sample."""
+        return [self.figure_of(statistics.median(run.samples)) for run in self.runs if self.is_sound(run)]
+
+    @property
+    def figure(self) -> float | None:
+        return statistics.median(figures) if (figures := self.figures) else None
+
+    def is_sound(self, run: Run) -> bool:
+        """Whether the run is evidence: verified, and with a real rate in every sample."""
+        timed = bool(run.samples) and all(0 < seconds < float("inf") for seconds in run.samples)
+        return run.status == "verified" and timed and 0 < self.work < float("inf")
+
+
+@dataclass
+class Load:
+    """What other processes were doing before the check began."""
+
+    other_cores: float
+    processes: dict[str, float] = field(default_factory=dict)  # the busiest, by name
+
+
+@dataclass
+class Site:
+    """What a SPEC config file says of the machine."""
+
+    file: str
+    fields: dict[str, str]
+    disagreements: list[str]
+
+
+@dataclass
+class Usage:
+    """Of the whole check, its children included."""
+
+    wall_seconds: float = 0
+    cpu_seconds: float = 0
+    peak_bytes: int = 0
+
+
+@dataclass(kw_only=True)
+class Record:
+    format: str = FORMAT
+    version: int = VERSION
+    host: str
+    started: datetime
+    complete: bool = False
+    stopped_by: str = ""  # why it is not, if the check lived to say
+    command: list[str]
+    suite: dict[str, Any]
+    reportable: bool = False
+    job_hosts: list[str] = field(default_factory=list)  # all those under the same launcher
+    cores: int  # that the check could use
+    machine: dict[str, Any]
+    site: Site | None = None
+    load: Load
+    usage: Usage = field(default_factory=Usage)
+    results: list[Result]
+
+
+@dataclass
+class _Heading:
+    format: Any = None
+    version: Any = None
+
+
+def encode(record: Record) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+
+
+def write(record: Record, path: Path) -> None:
+    """A kill or a full disk leaves the last record that was written."""
+    with storage.naming(path), storage.replacing(path) as file:
+        file.write(encode(record))
+
+
+def read(path: Path) -> Record:
+    with storage.naming(path):
+        text = path.read_text(encoding="utf-8-sig")
+        try:
+            heading = msgspec.json.decode(text, type=_Heading)
+            if heading.format != FORMAT:
+                raise ValueError("not the record of a check")
+            if heading.version != VERSION:
+                raise ValueError(f"the record's version is {heading.version}, and this tilewright reads {VERSION}")
+            return msgspec.json.decode(text, type=Record)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(f"not a whole record ({error})") from error

@@ -1,0 +1,111 @@
+"""Judge a record. A pass needs positive evidence from everything that was asked for."""
+
+import enum
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tilewright.suite.results.record import Record, Result
+
+SLOW_CORE = 0.75  # of the rate of its like, at its best
+LEAST_REPORTABLE_RUNS = 3
+
+
+class Verdict(enum.Enum):
+    """Its value is the exit status."""
+
+    PASSED = 0
+    FAILED = 1
+    UNDECIDED = 3
+
+
+class Finding(NamedTuple):
+    verdict: Verdict
+    text: str
+    result: str = ""  # its name, if it is about one
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=[Verdict.PASSED, Verdict.UNDECIDED, Verdict.FAILED].index, default=Verdict.PASSED)
+
+
+def verdict(record: Record) -> Verdict:
+    return worst(finding.verdict for finding in findings(record))
+
+
+def findings(record: Record) -> list[Finding]:
+    """All that stands between the record and a pass."""
+    found = []
+    if not record.complete:
+        found.append(
+            Finding(Verdict.UNDECIDED, f"the check is incomplete: {record.stopped_by or 'killed, or running'}")
+        )
+    if not record.results:
+        found.append(Finding(Verdict.UNDECIDED, "nothing was measured"))
+    if is_busy(record, record.load.other_cores):
+        busiest = ", ".join(record.load.processes) or "unseen"
+        text = f"the node is too busy to judge: other processes ({busiest}) use {record.load.other_cores:.1f} cores"
+        found.append(Finding(Verdict.UNDECIDED, text))
+    slow_cores = _slow_cores(record)
+    for result in record.results:
+        slowness = _below_floor(result) or slow_cores.get(result.name)
+        found += [Finding(*fault, result.name) for fault in _faults(record, result, slowness)]
+    return found
+
+
+def score(record: Record) -> float | None:
+    """The geometric mean of the figures over their references, if the check was reportable and it passed."""
+    scored = [(result, result.figure, result.reference) for result in record.results if result.reference]
+    if not record.reportable or not scored or findings(record):
+        return None
+    if any(len(result.figures) < LEAST_REPORTABLE_RUNS for result, _, _ in scored):
+        return None
+    return statistics.geometric_mean(result.speed_over(figure or 0, reference) for result, figure, reference in scored)
+
+
+def is_busy(record: Record, other_cores: float | None) -> bool:
+    """A third of a core holds up a whole team of threads; a large node's own daemons may take a little more."""
+    return (other_cores or 0) > max(0.33, 0.02 * record.cores)
+
+
+def _faults(record: Record, result: Result, slowness: str | None) -> Iterator[tuple[Verdict, str]]:
+    for run in result.runs:
+        if not result.is_sound(run):
+            cause = {"wrong": "wrong result", "failed": "failed", "verified": "no rate was measured"}[run.status]
+            yield Verdict.FAILED, f"{cause}: {run.reason}" if run.reason else cause
+            return
+    if record.complete and len(result.runs) < max(result.planned_runs, 1):
+        yield Verdict.UNDECIDED, f"only {len(result.runs)} of {result.planned_runs} runs were made"
+    if slowness:
+        loads = [record.load.other_cores, statistics.median(run.other_cores or 0 for run in result.runs)]
+        if any(is_busy(record, load) for load in loads):
+            yield Verdict.UNDECIDED, f"{slowness}, but other processes were busy"
+        else:
+            yield Verdict.FAILED, slowness
+
+
+def _below_floor(result: Result) -> str | None:
+    if result.floor and (figure := result.figure) and result.speed_over(figure, result.floor) < 1:
+        return f"{figure:.4g} {result.unit} is worse than the floor of {result.floor:.4g}"
+    return None
+
+
+def _slow_cores(record: Record) -> dict[str, str]:
+    """By the name of its result. Cores of different designs differ in their parameters, and are judged apart."""
+    alike: defaultdict[str, list[tuple[Result, float]]] = defaultdict(list)
+    for result in record.results:
+        if result.core is not None and any(map(result.is_sound, result.runs)):
+            alike[f"{result.kind} {sorted(result.parameters.items())}"].append((result, _best(result)))
+    slow = {}
+    for cores in alike.values():
+        usual = statistics.median_high(best for _, best in cores)
+        for result, best in cores:
+            if best < SLOW_CORE * usual:
+                slow[result.name] = f"core {result.core} runs at {best / usual:.0%} of the others' rate"
+    return slow
+
+
+def _best(result: Result) -> float:
+    """A passing disturbance slows some samples. A bad core slows them all."""
+    return result.figure_of(min(min(run.samples) for run in result.runs if result.is_sound(run)))

@@ -1,0 +1,25 @@
+"""Made-up records of checks."""
+
+from datetime import UTC, datetime
+
+from tilewright.suite.results.record import Load, Record, Result, Run
+
+
+def result(name="product", figures=(100, 100, 100), unit="GFLOP/s", **fields):
+    runs = [Run("verified", samples=[figure / 1e6 if unit == "us" else 1 / figure] * 3) for figure in figures]
+    defaults = {"kind": name.partition("/")[0], "work": 1, "planned_runs": len(runs), "runs": runs}
+    return Result(name=name, unit=unit, **defaults | fields)
+
+
+def record(*results, **fields):
+    defaults = {
+        "host": "node1",
+        "started": datetime(2027, 1, 1, tzinfo=UTC),
+        "complete": True,
+        "command": ["tilewright", "check"],
+        "suite": {},
+        "cores": 8,
+        "machine": {},
+        "load": Load(0),
+    }
+    return Record(results=list(results), **defaults | fields)

@@ -25,7 +25,7 @@ from tilewright.distributed import layout, transfers
 from tilewright.distributed.products import local, schedule, shares
 from tilewright.distributed.products.space import Form, Space, volume
 
-SIDE, ROUNDS = 4096, 3
+SIDE, ROUNDS = 4096, 5
 NAMESPACES = [f"tilewright-{os.getpid()}-{rank}" for rank in range(2)]
 PAYLOAD = 8948 / 9014  # of a jumbo frame
 
@@ -47,6 +47,8 @@ def network(gbits):
             run(f"ip -n {name} link set wire up mtu 9000")
             run(f"ip -n {name} link set lo up")
             run(f"tc -n {name} qdisc add dev wire root tbf rate {gbits}gbit burst 512kb latency 50ms")
+        while not all("state UP" in run(f"ip -n {name} link show wire") for name in NAMESPACES):
+            time.sleep(0.1)
         yield
 
 
@@ -108,7 +110,7 @@ def summa_seconds(n, ranks, costs):
         box = plan.box(0, step)
         needs = ((face.shadow(box), layout.layout_of(face.shape, ranks).region(0)) for face in (space.a, space.b))
         fetched.append(4 * sum(volume(needed) - volume(layout.overlap(needed, held)) for needed, held in needs))
-        work.append(2 * volume(box) / costs.worker_rate)
+        work.append(2 * volume(box) / costs.worker_rate * costs.slowing(len(box[-1])))
     steps = zip([0, *work], [*fetched, 0], strict=True)
     waits = 2 * math.log2(ranks) * costs.latency
     return waits + sum(max(own + 2 * size / costs.copy, size / costs.link + costs.latency) for own, size in steps)
@@ -124,7 +126,8 @@ MODELS = {"from the root": rooted_seconds, "resident": summa_seconds}
 def main(rates):
     found = {gbits: measure(gbits) for gbits in rates}
     fastest = found[max(rates)]["resident"]
-    rate = statistics.median(SIDE**3 / times["resident"]["arithmetic"] for times in found.values())
+    slowing = shares.Costs(0, 0, 0).slowing(len(schedule.plan(cube(SIDE), 2).panels[0]))
+    rate = slowing * statistics.median(SIDE**3 / times["resident"]["arithmetic"] for times in found.values())
     # On the fastest link, all that a product takes beyond its arithmetic is put down to copying.
     copy = 4 * SIDE**2 / (fastest["whole"] - fastest["arithmetic"])
     print(f"{SIDE}^3 float32; a core computes {rate / 1e9:.0f} GFLOP/s and copies {copy / 1e9:.1f} GB/s over TCP")
@@ -137,7 +140,7 @@ def main(rates):
             print(f"| {name} | {gbits:g} |", " | ".join(f"{seconds * 1e3:.0f}" for seconds in figures), "|")
 
     nodes, cores = (4, 16, 64, 256, 1024), 16
-    print(f"\nPredicted efficiency, {cores} such cores a node\n| Operands | n | Gbit/s |", *nodes, sep=" | ")
+    print(f"\nPredicted efficiency, {cores} such cores a node\n| Operands | n | Gbit/s", *nodes, sep=" | ", end=" |\n")
     for name, n in (("resident", 32_768), ("resident", 131_072), ("from the root", 32_768)):
         for gbits in (10, 100):
             costs = shares.Costs(cores * rate, cores * rate, gbits * PAYLOAD * 1e9 / 8, copy=cores * copy)

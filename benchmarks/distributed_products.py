@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from tilewright.measure.timing import time_in_turns, wait_for_quiet
 sys.path.insert(0, str(Path(__file__).with_name("cpu")))
 import harness
 
-ROUNDS = int(os.environ.get("ROUNDS", 3))
+ROUNDS = int(os.environ.get("ROUNDS", 5))
 SHMEM = os.environ.get("TRANSPORT") == "shmem"
 
 
@@ -92,43 +93,47 @@ def spread(n):
 def time_resident(n):
     (a, b), samples = spread(n), []
     with tw.config(threads=1):
-        for _ in range(3):
+        for _ in range(ROUNDS + 1):
             a.group.share(None)
             began = time.perf_counter()
             c = a @ b
             samples.append(time.perf_counter() - began)
     whole = [x.gather() for x in (a, b, c)]
     assert a.group.rank or tw.verify(*whole)
-    return statistics.mean(samples[1:])
+    return samples[1:]
 
 
 def resident():
-    """Dask's operands and result stay on its workers, as ours do, and it has the best of three chunk sizes."""
+    """Dask's operands and result stay on its workers, as ours do, and it has the best of three chunk sizes.
+
+    We run before and after its cluster, which is never quite idle.
+    """
     import dask.array
     import dask.distributed
-    import dask.graph_manipulation
 
     n = side(4096)
-    a, b = harness.normal("f4", n, n, n)
+    (a, b), results, ours = harness.normal("f4", n, n, n), {}, on_two_ranks(time_resident, n)
     with dask.distributed.Client(n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
-        results, ours = {}, []
 
         def with_dask(chunks):
-            x, y = (dask.array.from_delayed(client.scatter(z), z.shape, z.dtype).rechunk(chunks) for z in (a, b))
+            x, y = (
+                dask.array.from_delayed(client.scatter(z, hash=False), z.shape, z.dtype).rechunk(chunks) for z in (a, b)
+            )
             x, y = client.persist([x, y])
             dask.distributed.wait([x, y])
             client.rebalance()
 
             def run():
                 # A new name, or the scheduler would find the last result and compute nothing.
-                results[chunks] = client.persist(dask.graph_manipulation.clone(x @ y, omit=[x, y]))
+                results[chunks] = client.persist(x.map_blocks(np.asarray, name=f"a-{uuid.uuid4().hex}") @ y)
                 dask.distributed.wait(results[chunks])
 
             return run
 
         rivals = {chunks: with_dask(chunks) for chunks in (n // 4, n // 2, (n // 2, n))}
-        timings = time_in_turns(rivals, ROUNDS, lambda: ours.append(on_two_ranks(time_resident, n)))
+        timings = time_in_turns(rivals, ROUNDS)
         assert all(tw.verify(a, b, c.compute()) for c in results.values())
+    ours += on_two_ranks(time_resident, n)
     print(f"{n}^3 float32: ranks {statistics.median(ours):.3f} s; Dask, by chunks:", end=" ")
     print(", ".join(f"{chunks} {timing.median:.3f} s" for chunks, timing in timings.items()))
     best = min(timing.median for timing in timings.values())

@@ -22,6 +22,8 @@ from tilewright.distributed.transports import Progress, Transport
 SPIN_SECONDS = 2e-3
 # A sleep lasts this share of the time for which nothing has moved, within these bounds.
 SLEEP_SHARE, LEAST_SLEEP, LONGEST_SLEEP = 0.25, 1e-4, 2e-3
+# A call into the library that takes this many times as long as the quickest had work to do. So many may come in a row.
+BUSY_CALL, MOST_CALLS = 4, 64
 
 
 @dataclass
@@ -63,6 +65,7 @@ _lock = threading.Lock()  # over the channels, and every call to a transport
 _posted = threading.Event()
 _thread: threading.Thread | None = None
 _failure: BaseException | None = None
+_quickest_call = math.inf  # seconds
 
 
 def send(transport: Transport, block: NDArray[Any], peer: int, after: Transfer | None = None) -> Transfer:
@@ -134,16 +137,17 @@ def _post(
 
 
 def _advance() -> bool:
-    """Take every piece as far as it goes now. Returns whether any arrived."""
+    """Take every piece as far as it goes now. Returns whether any arrived, or kept the library busy."""
     if _failure:
         raise _failure
     arrived = False
     with _lock:
+        began = time.perf_counter()
         for key, channel in list(_channels.items()):
             arrived |= _advance_channel(channel, key[0].window)
             if not channel.moving and not channel.queued:
                 del _channels[key]
-    return arrived
+        return arrived or time.perf_counter() - began > LEAST_SLEEP * len(_channels) > 0
 
 
 def _advance_channel(channel: _Channel, window: int) -> bool:
@@ -162,9 +166,18 @@ def _advance_channel(channel: _Channel, window: int) -> bool:
 
 
 def _ends(transfer: Transfer, step: Progress) -> bool:
-    if ended := next(step, True) is True:
-        transfer.unfinished -= 1
-    return ended
+    """Over TCP, one call moves only a few packets. A call that takes long has moved some, so it is repeated."""
+    global _quickest_call
+    for _ in range(MOST_CALLS):
+        began = time.perf_counter()
+        if next(step, True) is True:
+            transfer.unfinished -= 1
+            return True
+        seconds = time.perf_counter() - began
+        _quickest_call = min(_quickest_call, seconds)
+        if seconds < BUSY_CALL * _quickest_call:
+            break
+    return False
 
 
 def _sleep(idle: float) -> None:

@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from tilewright.distributed.layout import Region, layout_of, overlap
 from tilewright.distributed.products.space import DEPTH, Face, Space, narrowed, split, volume
 
-_PANELS_HELD = 4  # two that arrive, and two that are packed to leave
-_ROOM = 1 / 3  # for them, as a part of a rank's share of the three arrays
+_ROOM = 1 / 3  # for panels, as a part of a rank's share of the three arrays
 _LEAST_ROOM = 1 << 18  # bytes
 
 
@@ -91,16 +90,19 @@ def _panels(space: Space, boxes: tuple[Region, ...], axis: int) -> tuple[range, 
     """As wide as memory allows. Each lies within one block of each array, so that it can often be used in place."""
 
     def copied(rank: int) -> int:
-        """Bytes that pass through buffers: parts that other ranks hold, and operands that must be converted."""
-        return sum(
-            volume(needed) * space.sums.itemsize
-            for face, (needed, held) in zip(space.faces, _needs(space, boxes, rank), strict=True)
-            if axis in face.axes and (overlap(needed, held) != needed or face.dtype != space.sums)
-        )
+        """Bytes in buffers, if there were just one panel: for what other ranks hold, and what must be converted."""
+        total = 0
+        for face, (needed, held) in zip(space.faces, _needs(space, boxes, rank), strict=True):
+            if axis in face.axes and (overlap(needed, held) != needed or face.dtype != space.sums):
+                # Two panels arrive. Two more are packed to leave, unless they are whole rows of an operand's block.
+                plain = face is not space.c and face.dtype == space.sums
+                whole_rows = plain and face.axes[0] == axis and needed[1:] == held[1:]
+                total += (2 if whole_rows else 4) * volume(needed) * space.sums.itemsize
+        return total
 
     ranks, whole = len(boxes), space.whole
     room = max(_ROOM * sum(face.bytes_under(whole) for face in space.faces) / ranks, _LEAST_ROOM)
-    count = _PANELS_HELD * max(copied(rank) for rank, box in enumerate(boxes) if volume(box)) / room
+    count = max(copied(rank) for rank, box in enumerate(boxes) if volume(box)) / room
     if not count:
         return (whole[axis],)
     along = (layout_of(face.shape, ranks).cuts[face.axes.index(axis)] for face in space.faces if axis in face.axes)

@@ -25,7 +25,11 @@ class Costs:
     link: float  # bytes a second between two ranks
     latency: float = 5e-4  # seconds for a block to be noticed and passed on
     copy: float = 1e10  # bytes that a rank sends or receives for a second of its arithmetic
-    thinnest: int = 512  # of a panel or a strip that does not slow the kernels
+    thinnest: int = 512  # of a panel or a strip
+
+    def slowing(self, depth: float) -> float:
+        """Each panel is one more pass over the result. The thinnest cost a tenth, on Zen 5."""
+        return 1 + 0.1 * self.thinnest / depth
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,8 @@ class _Cut:
         costs, (own, rest, largest) = self.costs, self.parts(kept)
         (out, back), (panels, strips), hops = self.traffic(rest), self.pieces(largest), max(self.grid) - 1
         root = _operations(self.space, own) / costs.root_rate + (out + back) / costs.copy
-        work = _operations(self.space, largest) / costs.worker_rate + sum(self.traffic(largest)) / costs.copy
+        slowing = costs.slowing(len(largest[DEPTH]) / panels) if panels > 1 else 1
+        work = slowing * _operations(self.space, largest) / costs.worker_rate + sum(self.traffic(largest)) / costs.copy
         exposed = (out + hops * self.traffic(largest)[0]) / panels + back / strips
         hidden = out - out / panels + back - back / strips
         return root, (hops + 2) * costs.latency + exposed / costs.link + max(work, hidden / costs.link)

@@ -1,5 +1,6 @@
 """The classical micro-kernel: one multiply-add for each term."""
 
+from tilewright.cpu import verdicts
 from tilewright.cpu.tiles import Accumulators, Content, Tile
 from tilewright.jit import Pointer, Record, Value, assembly, constant, fused, loop, routine, shuffle, spans
 from tilewright.jit.system import CACHE_LINE
@@ -53,7 +54,7 @@ def add_step(tile: Tile, c: Accumulators, a: Pointer, b: Pointer) -> None:
 def multiply_panels(tile: Tile, part: Tile, panels: Panels) -> Value:
     """One tile of C, or the `part` of it that an edge needs, held in registers while k runs over two panels.
 
-    Like every micro-kernel, it returns 1 if it used the paired scheme.
+    Like every micro-kernel, it returns one of the `verdicts`.
     """
     panels = panels.private()
     a, b, c = tile.a.elements(panels.a), tile.b.elements(panels.b), part.zeros()
@@ -69,4 +70,4 @@ def multiply_panels(tile: Tile, part: Tile, panels: Panels) -> Value:
         add_step(tile, c, a + k * tile.mr, b + k * tile.nr)
     for place, total in tile.places(panels.result, c):
         tile.vectors.store(place, total)
-    return constant(0)
+    return constant(verdicts.UNASKED)

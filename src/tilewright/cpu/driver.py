@@ -11,7 +11,7 @@ C is cut into regions, and each task computes one with buffers of its own, so th
 Every entry of C is summed in the same order whichever region holds it, so the thread count changes no bit.
 """
 
-from tilewright.cpu import findings, paths
+from tilewright.cpu import findings, paths, verdicts
 from tilewright.cpu.classical import Panels
 from tilewright.cpu.formats import Format
 from tilewright.cpu.packing import Block
@@ -136,7 +136,10 @@ class _Loops:
                 offset = i * c.row_step + j * c.column_step
                 with loop(count) as number:
                     self.prefetch(Pointer.at(origins[number] + offset), c)
-                self.paired.add(call(Pointer.at(kernels[select(width < tile.nr, 1, 0)]), panels, returns=INDEX))
+                verdict = call(Pointer.at(kernels[select(width < tile.nr, 1, 0)]), panels, returns=INDEX)
+                self.paired.add((verdict == verdicts.PAIRED).convert(INDEX))
+                with when(job.verdicts.address != 0):
+                    (job.verdicts.to(INDEX) + verdict).atomic("add", 1)
                 self.tiles.add(1)
                 with loop(count) as number:
                     target = Target.element(targets, number).update(rows=height, columns=width)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.cpu import verdicts
 from tilewright.cpu.paired import LONG, MOST_CHUNKS, ROUND, short_chunk
 from tilewright.cpu.tiles import Content, Panel
 from tilewright.jit import (
@@ -61,6 +62,11 @@ def state(elements: Pointer) -> Pointer:
     return elements.to(INDEX) + -1
 
 
+def objection(elements: Pointer) -> Pointer:
+    """Why a panel is unfit: one of `verdicts.OBJECTIONS`."""
+    return elements.to(INDEX) + -3
+
+
 def is_scaled(elements: Pointer) -> Pointer:
     return elements.to(INDEX) + -2
 
@@ -85,8 +91,16 @@ def tree(values: list[Value], join: Callable[[Value, Value], Value] = operator.a
     return join(tree(values[:half], join), tree(values[half:], join)) if half else values[0]
 
 
+def _first_failure(tests: dict[int, Value]) -> Value:
+    """The objection that goes with the first test that fails, or 0."""
+    found = constant(0)
+    for name, passed in reversed(tests.items()):
+        found = select(passed, found, name)
+    return found
+
+
 def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value]:
-    """The mean of each line's magnitudes, and whether all lie in range. It compares bits, which NaNs survive."""
+    """The mean of each line's magnitudes, and any objection to their range. It compares bits, which NaNs survive."""
     vectors, limits = panel.vectors, _RANGES[panel.size]
     ceiling, top = vectors.full(limits.greatest_sum).reinterpret(vectors.bits), 2 ** (8 * panel.size - 1) - 1
     total, least = Variable(vectors.full(0)), Variable(constant(top, vectors.bits))
@@ -102,14 +116,18 @@ def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value]:
         take(lines + k * panel.width, 1)
     smallest = minimum(least - top, ceiling).reinterpret(vectors.type)
     mean = maximum(total, limits.least_sum) / vectors.full(depth.convert(vectors.element))
-    fits = (total > limits.least_sum) & (total < limits.greatest_sum)
-    return mean, vectors.every(fits & (smallest >= maximum(mean * 2, 1) * limits.smallest))
+    tests = {
+        verdicts.HUGE: total < limits.greatest_sum,
+        verdicts.EMPTY: total > limits.least_sum,
+        verdicts.TINY: smallest >= maximum(mean * 2, 1) * limits.smallest,
+    }
+    return mean, _first_failure({name: vectors.every(lines) for name, lines in tests.items()})
 
 
 def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value, scale: Value) -> tuple[Value, Value]:
-    """Whether the lines are worth pairing, and whether none repeats a magnitude.
+    """Any objection to pairing the lines, and whether none repeats a magnitude.
 
-    They are if each has a number that is neither whole nor short, and is not so uneven that the guard will say no.
+    There is none if each has a number that is neither whole nor short, and is not so uneven that the guard will say no.
     """
     vectors, precision = panel.vectors, np.finfo(f"f{panel.size}").nmant + 1
     short = precision // 2 + 2  # two longer mantissas have no exact product
@@ -126,7 +144,8 @@ def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value, scale: Valu
         evenness.add(minimum(values, mean) - mean * _LEAST_EVENNESS)
         repeats.set(repeats | ((values == first) & (first != 0)))
         first.set(select(first == 0, values, first))
-    return vectors.every(long & (evenness > 0)), vectors.every(~repeats)
+    tests = {verdicts.UNEVEN: vectors.every(evenness > 0), verdicts.WHOLE: vectors.every(long)}
+    return _first_failure(tests), vectors.every(~repeats)
 
 
 def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
@@ -178,13 +197,13 @@ def examine(panel: Panel, elements: Pointer, depth: Value) -> None:
     state(elements)[0] = UNFIT
     with loop(panel.width, step=vectors.lanes) as first:
         lines = elements + first
-        mean, in_range = _measure(panel, lines, depth)
-        with when(~in_range):
+        mean, objection(elements)[0] = _measure(panel, lines, depth)
+        with when(objection(elements)[0] != 0):
             give()
         exponent = vectors.full(math.inf).reinterpret(vectors.bits)
         scale = ((mean * math.sqrt(2)).reinterpret(vectors.bits) & exponent).reinterpret(vectors.type)
-        promising, varied = _sample(panel, lines, depth, mean, scale)
-        with when(~promising):
+        objection(elements)[0], varied = _sample(panel, lines, depth, mean, scale)
+        with when(objection(elements)[0] != 0):
             give()
         verdict.set(select(varied, verdict, REPETITIVE))
         vectors.store(finding(panel, lines, "scale"), scale)

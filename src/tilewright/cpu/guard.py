@@ -12,6 +12,7 @@ A tile is paired if the noise is small beside that bound for every row and colum
 enough, or else in short ones, which carry less. Scaling is exact, so the classical kernel can use scaled panels too.
 """
 
+from tilewright.cpu import verdicts
 from tilewright.cpu.classical import Panels, multiply_panels
 from tilewright.cpu.findings import (
     FIT,
@@ -22,6 +23,7 @@ from tilewright.cpu.findings import (
     examine,
     finding,
     is_scaled,
+    objection,
     rescale,
     state,
     tree,
@@ -76,6 +78,14 @@ def _both(panels: Panels, least_state: int) -> Value:
     return (state(panels.a)[0] >= least_state) & (state(panels.b)[0] >= least_state)
 
 
+def _refusal(panels: Panels) -> Value:
+    """Why a tile was not paired."""
+    verdict = select(_both(panels, REPETITIVE), verdicts.REPEATING, verdicts.NOISY)
+    for elements, offset in ((panels.b, verdicts.IN_B), (panels.a, 0)):
+        verdict = select(state(elements)[0] == UNFIT, objection(elements)[0] + offset, verdict)
+    return verdict
+
+
 def _make_scaled(tile: Tile, panels: Panels, scaled: int) -> None:
     for panel, elements in ((tile.a, panels.a), (tile.b, panels.b)):
         with when(is_scaled(elements)[0] != scaled):
@@ -100,9 +110,10 @@ def multiply_guarded(tile: Tile, form: Form, panels: Panels) -> Value:
             for _, total in tile.places(own.result, c):
                 total.set(total + _BIAS - _BIAS)
             pair.store_unscaled(c, own)
-            give(1)
+            give(verdicts.PAIRED)
         long.add(-1)
-    return multiply_unpaired(tile, tile, panels)
+    multiply_unpaired(tile, tile, panels)
+    return _refusal(own)
 
 
 @routine
@@ -114,6 +125,6 @@ def multiply_unpaired(tile: Tile, part: Tile, panels: Panels) -> Value:
         for place, total in tile.places(panels.result, c):
             total.set(tile.vectors.load(place))
         _Pair(tile, panels).store_unscaled(c, panels)
-        give(0)
+        give(verdicts.UNASKED)
     _make_scaled(tile, panels, 0)  # beside an unfit panel, a scaled one might overflow or underflow
     return multiply_panels(tile, part, panels)

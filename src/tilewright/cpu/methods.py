@@ -62,13 +62,26 @@ def _content(format: Format, isa: InstructionSet) -> Content:
     return Content.QUADS if format.size == 1 and "avx512vnni" in isa.features else Content.PAIRS
 
 
+def why_unpaired(problem: Problem, context: Context) -> str:
+    """What keeps the paired kernel from a packed product, whatever its data; or nothing."""
+    parts = problem.format.parts
+    if context.arithmetic == "classical":
+        return "the arithmetic is classical"
+    if problem.format.integer:
+        return "only floating-point products are paired"
+    if context.isa.name not in context.core.paired:
+        return f"pairing is not known to pay on this CPU with {context.isa.name}"
+    if problem.k * parts < _LEAST_PAIRED_DEPTH or min(problem.m, problem.n * parts) < _LEAST_PAIRED_SIDE:
+        return f"pairing pays from {_LEAST_PAIRED_SIDE} rows and columns and a depth of {_LEAST_PAIRED_DEPTH}"
+    return ""
+
+
 def packed(problem: Problem, context: Context) -> Method:
     """BLIS's way, with both operands packed."""
     format, isa, core, content = problem.format, context.isa, context.core, _content(problem.format, context.isa)
     size, parts = format.sum_size, format.parts
     m, k, n = problem.m, problem.k * parts, problem.n * parts
-    pairs = context.arithmetic != "classical" and not format.integer
-    form = core.paired.get(isa.name) if pairs and k >= _LEAST_PAIRED_DEPTH and min(m, n) >= _LEAST_PAIRED_SIDE else None
+    form = None if why_unpaired(problem, context) else core.paired[isa.name]
     mr, vectors = (tuning.PAIRED_TILES if form else tuning.CLASSICAL_TILES)[isa.name]
     tile = Tile(isa, size, mr, vectors * isa.vector_bytes // size, content)
     # B's block must hold four panels: it takes that many tiles to prefetch the next panel of A.

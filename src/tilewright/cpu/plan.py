@@ -204,10 +204,15 @@ def _mirror(plan: Plan, threads: int) -> Plan:
     return Plan(problem, None, mirror.STRIP, problem.n, 1, threads)
 
 
+def byte_rate(size: int) -> int:
+    """The bytes that a core moves in a cycle, for data of this size."""
+    return _CACHED_RATE if size < _CACHED_BYTES else _MEMORY_RATE
+
+
 def _cycles(problem: Problem, method: Method) -> int:
     entries = problem.m * problem.k + problem.k * problem.n + problem.m * problem.n
     size = problem.count * entries * problem.format.size
-    return int(max(problem.count * method.cycles, size / (_CACHED_RATE if size < _CACHED_BYTES else _MEMORY_RATE), 1))
+    return int(max(problem.count * method.cycles, size / byte_rate(size), 1))
 
 
 def _threads(cycles: int, most: int) -> int:

@@ -153,6 +153,7 @@ class Job(Record):
     alpha: Real
     beta: Real
     shared_outcome: Pointer
+    verdicts: Pointer  # a count of the tiles that got each, or null if nobody asks
 
     @property
     def outcome(self) -> Outcome:

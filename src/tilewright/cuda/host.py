@@ -17,6 +17,7 @@ from tilewright.cuda import resident
 from tilewright.cuda.cublas import MAX_LENGTH
 from tilewright.devices import DeviceError
 from tilewright.machine import launch
+from tilewright.measure.launches import announce
 from tilewright.settings import Settings
 
 # Copies pass through page-locked pieces of this size. One core fills them at a fraction of the bus's rate.
@@ -86,6 +87,7 @@ class Gpu:
         if by_columns(block):
             return self.upload(block.mT).mT
         buffer = self.empty(block.shape)
+        announce("upload", buffer.nbytes)
 
         def send(index: streaming.Index, staging: Tensor) -> None:
             np.copyto(staging.numpy(), block[index], casting="unsafe")
@@ -97,6 +99,7 @@ class Gpu:
     def download(self, buffer: Tensor, block: NDArray[Any]) -> None:
         if by_columns(block):
             return self.download(buffer.mT, block.mT)
+        announce("download", buffer.nbytes)
 
         def fetch(index: streaming.Index, staging: Tensor) -> None:
             np.copyto(block[index], staging.copy_(buffer[index]).numpy(), casting="unsafe")

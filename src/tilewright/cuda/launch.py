@@ -8,6 +8,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tilewright.cuda import guard, kernels
 from tilewright.cuda.plan import Tiling
+from tilewright.measure.launches import announce
 
 # A matrix as the kernels take it: data, how many lines, their length, the stride between them and that along them.
 Lines = tuple[Tensor, int, int, int, int]
@@ -32,7 +33,9 @@ def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float, tiling:
         packed_a = packed_b if symmetric else _panels(rows, tiling)
     except torch.OutOfMemoryError:
         return False
-    if not guard.admits(*report.read(), k):
+    surveys = report.read()
+    announce("verdict", (admitted := guard.admits(*surveys, k), *surveys))
+    if not admitted:
         return False
 
     _pack(columns, report.b_scales, packed_b, tiling)

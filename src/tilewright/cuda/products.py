@@ -6,6 +6,7 @@ from typing import Any
 from tilewright import contract, dlpack
 from tilewright.contract import Call
 from tilewright.devices import naming_the_extra
+from tilewright.measure.launches import announce
 from tilewright.settings import Settings
 
 with naming_the_extra("cuda"):
@@ -52,6 +53,9 @@ def _on_tensors(a: Tensor, b: Tensor, c: Tensor | None, call: Call, settings: Se
     shape, name = call.resolve(a, b, c)
     dtype = getattr(torch, name)
     if a.dtype is not dtype or b.dtype is not dtype:
+        for x in (a, b):
+            if x.dtype is not dtype:
+                announce("copy", (x.shape, x.dtype, dtype))
         a, b = a.to(dtype), b.to(dtype)
     if c is None:
         c = a.new_empty(shape)

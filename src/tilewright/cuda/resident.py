@@ -9,6 +9,7 @@ from torch import Tensor
 from tilewright.contract import dtype_name, result_shape
 from tilewright.cuda import cublas, launch
 from tilewright.cuda.plan import Capability, plan
+from tilewright.measure.launches import announce
 from tilewright.measure.shapes import Shape
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
@@ -21,6 +22,7 @@ def multiply_into(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex
     if plain and all(last <= start or stop <= first for first, last in (_extent(a), _extent(b))):
         multiply(a, b, c, alpha, beta, arithmetic)
         return
+    announce("copy", (c.shape, a.dtype, c.dtype))
     result = a.new_empty(c.shape)
     if beta != 0:
         result.copy_(c)
@@ -44,8 +46,9 @@ def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: complex, beta: complex, ari
     if stack:
         a, b, c = _flatten(a, b, c)
         m = c.shape[-2]
-    tiling = plan(m, n, k, dtype_name(c.dtype), arithmetic, capability(c.device)).tiling
-    if tiling is None:
+    planned = plan(m, n, k, dtype_name(c.dtype), arithmetic, capability(c.device))
+    announce("kernel", (planned, (*c.shape, k), c.dtype, c.device))
+    if (tiling := planned.tiling) is None:
         cublas.multiply(a, b, c, alpha, beta)
         return False
     with torch.cuda.device(c.device):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilewright import streaming
 from tilewright.contract import by_columns
+from tilewright.measure.launches import announce
 from tilewright.opencl import runtime
 from tilewright.opencl.launch import Chain
 from tilewright.opencl.views import View
@@ -40,6 +41,7 @@ class Streamer:
         if by_columns(block):
             return self.upload(block.mT).transposed
         buffer = self.empty(block.shape)
+        announce("upload", block.size * self.dtype.itemsize)
         if block.size:
             self._copy(buffer.memory, np.ascontiguousarray(block, self.dtype))
         return buffer
@@ -47,6 +49,7 @@ class Streamer:
     def download(self, buffer: View, block: NDArray[Any]) -> None:
         if buffer.strides[-1] != 1:  # It was uploaded as a transpose.
             return self.download(buffer.transposed, block.mT)
+        announce("download", block.size * self.dtype.itemsize)
         direct = block.flags.c_contiguous and block.dtype == self.dtype
         staging = block if direct else np.empty(block.shape, self.dtype)
         self._copy(staging, buffer.memory)

@@ -17,6 +17,7 @@ from tilewright.cuda.stencils.grids import Grid
 from tilewright.cuda.stencils.plan import Plan, Shape, plan
 from tilewright.cuda.stencils.source import source
 from tilewright.expression import IDENTITIES, Form
+from tilewright.measure.launches import announce
 from tilewright.streaming import Slab
 
 # Each operation rounds once and keeps subnormals, as in NumPy. So the bits do not depend on the tile.
@@ -41,6 +42,7 @@ class _Launch(NamedTuple):
     programs: int
     warps: int
     geometry: tuple[int, ...]
+    plan: Plan
 
 
 @functools.lru_cache(maxsize=1024)
@@ -54,7 +56,7 @@ def _prepare(form: Form, shape: Shape, strides: tuple[Shape, ...], rows: range |
     geometry: list[int] = []
     for axis, count in zip(planned.axes, tiles, strict=True):
         geometry += [shape[axis], region[axis].start, region[axis].stop, count, *(each[axis] for each in strides)]
-    return _Launch(kernel(form, planned), math.prod(tiles), planned.tile.warps, tuple(geometry))
+    return _Launch(kernel(form, planned), math.prod(tiles), planned.tile.warps, tuple(geometry), planned)
 
 
 def sweep(form: Form, grids: Sequence[Grid], like: Grid, scalars: Sequence[float], step: int) -> tuple[float, ...]:
@@ -72,6 +74,7 @@ def start(
     launch = _prepare(form, like.shape, tuple([grid.strides for grid in grids]), slab.updated if slab else None)
     if launch is None:
         return None
+    announce("kernel", (launch, like.memory.device))
     count = len(form.reductions)
     parts = like.memory.new_empty((count, launch.programs), dtype=torch.float64) if count else None
     launch.kernel[(launch.programs,)](

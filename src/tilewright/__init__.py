@@ -2,6 +2,7 @@
 
 from tilewright.acceleration import accelerate
 from tilewright.devices import DeviceError
+from tilewright.measure.profile import profile
 from tilewright.measure.verification import verify
 from tilewright.products import gemm, matmul
 from tilewright.settings import config
@@ -18,6 +19,7 @@ __all__ = [
     "maximum",
     "min",
     "minimum",
+    "profile",
     "stencil",
     "step",
     "verify",

@@ -9,6 +9,8 @@ import numpy as np
 from tilewright import dlpack, settings
 from tilewright.cpu.loops import gemm_gufunc, matmul_gufunc
 from tilewright.devices import is_opencl
+from tilewright.measure import workloads
+from tilewright.measure.events import call, in_call, profiles
 from tilewright.measure.shapes import product_shape
 
 _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
@@ -56,6 +58,8 @@ def matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
 
     PyTorch's tensors, other DLPack arrays and PyOpenCL's are used where they lie, and the result is of their kind.
     """
+    if profiles and not in_call():
+        return call("matmul", workloads.product, matmul, (a, b, out), keywords)
     chosen = settings.current()
     if type(a) is type(b) is np.ndarray and chosen.device == "cpu" and not keywords:
         if out is None:
@@ -79,6 +83,8 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
 
     As in BLAS, `beta=0` means that `c` is not read and `alpha=0` that `a` and `b` are not: their NaNs do not spread.
     """
+    if profiles and not in_call():
+        return call("gemm", workloads.product, gemm, (a, b, c, alpha, beta), {})
     if taker := _taker("__tilewright_gemm__", a, b, c):
         return taker(a, b, c, alpha, beta)
     for name, factor in (("alpha", alpha), ("beta", beta)):

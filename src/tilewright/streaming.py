@@ -9,17 +9,21 @@ A stencil's grids are cut into slabs of rows, each with the halo that its loads 
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.measure.events import Part, note_bytes, phase, profiles
+
+Anything = TypeVar("Anything")
 Buffer = TypeVar("Buffer")
 Shape = tuple[int, ...]
 Index = tuple[slice, ...]
 
 # Two blocks of each array, and room for a third in the form that the kernel wants.
 COPIES = 3
+_PHASES: dict[str, Part] = {"empty": "copy_in", "copy": "kernel", "start": "kernel", "wait": "kernel"}
 
 
 class Device(Protocol[Buffer]):
@@ -36,6 +40,32 @@ class Device(Protocol[Buffer]):
 
     def wait(self) -> None:
         """Return when the product last started is complete."""
+
+
+class _Marked:
+    """A device whose work is marked as phases. Each has the time that the caller spent on it, so they add up."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def __getattr__(self, name: str) -> Any:
+        found, part = getattr(self._device, name), _PHASES.get(name)
+        return phase(part)(found) if part else found
+
+    @phase("copy_in")
+    def upload(self, array: NDArray[Any]) -> Any:
+        note_bytes("copy_in", array.nbytes)
+        return self._device.upload(array)
+
+    @phase("copy_out")
+    def download(self, *arguments: Any) -> None:
+        note_bytes("copy_out", arguments[-1].nbytes)
+        self._device.download(*arguments)
+
+
+def marked(device: Anything) -> Anything:
+    """A `Device` or a stencil's `Sweeper`, which tells any open profile what it does."""
+    return cast(Anything, _Marked(device)) if profiles else device
 
 
 def footprint(block: Shape, a: Shape, b: Shape) -> int:
@@ -82,6 +112,7 @@ def multiply(
     if alpha == 0:
         a, b = a[..., :0], b[..., :0, :]
     a, b = (x.copy() if np.may_share_memory(x, c) else x for x in (a, b))
+    device = marked(device)
     a_blocks, b_blocks = _Operand(device, a), _Operand(device, b)
     running: tuple[Buffer, ...] = ()
     finished: list[tuple[Buffer, NDArray[Any]]] = []

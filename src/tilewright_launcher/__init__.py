@@ -15,16 +15,19 @@ def names_a_program(arguments: Sequence[str]) -> bool:
     return bool(arguments) and (not arguments[0].startswith("-") or arguments[0][:2] in ("-", "-m", "-c"))
 
 
-def become_python(arguments: Sequence[str]) -> NoReturn:
+def become_python(arguments: Sequence[str], profile: bool) -> NoReturn:
     startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
     path = os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH"))))
     variables = {"PYTHONPATH": path, "_TILEWRIGHT_PREFIX": sys.prefix}
+    if profile:  # The process keeps its number, and its children have others.
+        variables["_TILEWRIGHT_PROFILE"] = str(os.getpid())
     os.execve(sys.executable, [sys.executable, *arguments], os.environ | variables)
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["run"] and names_a_program(sys.argv[2:]):
-        become_python(sys.argv[2:])
+    profile = sys.argv[2:3] == ["--profile"]
+    if sys.argv[1:2] == ["run"] and names_a_program(program := sys.argv[2 + profile :]):
+        become_python(program, profile)
     from tilewright import cli
 
     cli.main()

@@ -15,6 +15,8 @@ from tilewright.jit import INDEX, Pointer, Record, Value, Variable, give, loop, 
 from tilewright.jit.interception import Interception
 from tilewright.jit.system import c_call
 from tilewright.jit.values import INT
+from tilewright.measure import workloads
+from tilewright.measure.events import call, in_call, profiles
 
 NAMES = ("dot", "inner")
 
@@ -58,6 +60,8 @@ class DotRedirect(Interception):
         return _large_enough(arguments, count) != 0
 
     def answer(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if profiles and not in_call():
+            return call(self._function.__name__, workloads.product, self.answer, arguments, keywords)
         a, b, *rest = arguments
         if self._is_inner:
             return NotImplemented if rest or keywords else _dot(a, b, None, is_inner=True)

@@ -16,6 +16,9 @@ def run(
         list[str],
         typer.Argument(metavar="PROGRAM", help="As for python: a script, -m MODULE or -c COMMAND, and its arguments."),
     ],
+    profile: Annotated[
+        bool, typer.Option("--profile", help="At the end, list the time of each line's products and stencils.")
+    ] = False,
 ) -> None:
     """Run a Python program, with NumPy's matrix products on tilewright.
 
@@ -27,4 +30,4 @@ def run(
                 f"run takes a script, -m MODULE or -c COMMAND first, not {program[0]}: "
                 "set Python's own options by their variables, such as PYTHONUNBUFFERED"
             )
-        become_python(program)
+        become_python(program, profile)

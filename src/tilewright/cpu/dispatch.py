@@ -27,6 +27,7 @@ from tilewright.jit import (
 from tilewright.jit.compiler import immortal
 from tilewright.jit.interpreter import GAVE_UP, OUT_OF_MEMORY, RUNNING, Outcome, gil_released, holding_gil, poll_signals
 from tilewright.jit.pool import run_tasks
+from tilewright.jit.stopwatch import kernel_phase
 from tilewright.jit.system import FLOAT_STATE_WORDS, c_call
 
 _BRIEF_WORK = 50_000  # multiply-adds that end sooner than handing over the GIL would
@@ -73,7 +74,7 @@ def _multiply_tiny(key: Key, job: Job) -> None:
             tiny.update(kernel=job.program.kernels.whole.address, tile_step=job.program.b.tile_step)
             with when(job.outcome.running() & (key.settings == 0)):
                 usual.update(kernel=tiny.kernel, tile_step=tiny.tile_step).place("epoch").atomic("xchg", key.epoch)
-    with when(job.outcome.running()):
+    with when(job.outcome.running()), kernel_phase(1, 1):
         _call_kernel(Pointer.at(tiny.kernel), key.shape, job, tiny.tile_step, methods.SHALLOW)
 
 
@@ -87,7 +88,7 @@ def _multiply_in_parts(key: Key, job: Job) -> None:
             job.beta = select(program.accumulates != 0, 1, beta)
             with when(program.steps > 1):
                 c_call("fegetenv", float_state)
-            with either(program.brief != 0) as (brief, longer):
+            with kernel_phase(program.tasks, program.threads), either(program.brief != 0) as (brief, longer):
                 with brief:
                     _call_kernel(program.kernels.whole, program.shape, job, program.b.tile_step, program.chunk)
                 with longer, gil_released(shape.count * shape.m * shape.n * shape.k > _BRIEF_WORK):

@@ -17,6 +17,7 @@ from tilewright.jit.system import c_call, float_flags_dropped
 from tilewright.jit.values import INT
 from tilewright.machine import cores
 from tilewright.machine.processor import this_processor
+from tilewright.measure.events import phase
 
 CLASSICAL = -1  # in place of a part's number: the whole product again, classically
 _SET_BITS, _WAYS = 10, 4
@@ -64,6 +65,7 @@ def forget() -> None:
 cores.on_change.append(forget)
 
 
+@phase("compile")
 def _write_program(key_address: int, program_address: int) -> None:
     """The cache's miss, which generated code calls with the GIL held."""
     key, chosen = Key.layout.from_address(key_address), settings.current()

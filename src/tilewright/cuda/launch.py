@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tilewright.cuda import guard, kernels
+from tilewright.cuda import guard, kernels, profiling
 from tilewright.cuda.plan import Tiling
+from tilewright.measure.events import launched
 from tilewright.measure.launches import announce
 
 # A matrix as the kernels take it: data, how many lines, their length, the stride between them and that along them.
@@ -17,6 +18,8 @@ Lines = tuple[Tensor, int, int, int, int]
 ALONG, ACROSS = (1, 1024, 1), (16, 128, 4)
 # Stated because Triton's default differs between versions, and the bits should not.
 OPTIONS = {"enable_fp_fusion": True}
+
+profiling.mark_compiles(kernels.survey, kernels.pack, kernels.multiply)
 
 
 def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float, tiling: Tiling) -> bool:
@@ -41,7 +44,8 @@ def multiply(a: Tensor, b: Tensor, c: Tensor, alpha: float, beta: float, tiling:
     _pack(columns, report.b_scales, packed_b, tiling)
     if not symmetric:
         _pack(rows, report.a_scales, packed_a, tiling)
-    kernels.multiply[(_count(m, width) * _count(n, width),)](
+    launched(programs := _count(m, width) * _count(n, width), 32 * tiling.warps)
+    kernels.multiply[(programs,)](
         TensorDescriptor.from_tensor(packed_a, [width, tiling.kc]),
         report.a_scales,
         TensorDescriptor.from_tensor(packed_b, [width, tiling.kc]),

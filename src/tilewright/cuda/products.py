@@ -6,6 +6,7 @@ from typing import Any
 from tilewright import contract, dlpack
 from tilewright.contract import Call
 from tilewright.devices import naming_the_extra
+from tilewright.measure.events import profiles
 from tilewright.measure.launches import announce
 from tilewright.settings import Settings
 
@@ -13,7 +14,7 @@ with naming_the_extra("cuda"):
     import torch
     from torch import Tensor
 
-    from tilewright.cuda import arrays, cublas, host, resident
+    from tilewright.cuda import arrays, cublas, host, profiling, resident
 
 _OFFER = contract.Offer("a GPU", resident.DTYPES)
 
@@ -21,7 +22,10 @@ _OFFER = contract.Offer("a GPU", resident.DTYPES)
 def matmul(a: Any, b: Any, out: Any, settings: Settings, **keywords: Any) -> Any:
     """a @ b under numpy.matmul's contract. Of its keywords, `dtype` and `casting` apply."""
     if out is None and not keywords and resident.is_plain(a, b, settings.arithmetic):
-        return cublas.at_full_precision(torch.matmul, a, b)
+        if not profiles:  # Small products feel even an empty `with` block.
+            return cublas.at_full_precision(torch.matmul, a, b)
+        with profiling.queued(a.device):
+            return cublas.at_full_precision(torch.matmul, a, b)
     return _dispatch(a, b, contract.only_output(out), Call.of_matmul(_OFFER, keywords), settings)
 
 
@@ -44,8 +48,9 @@ def _dispatch(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:
     if gpu is None:
         return contract.on_host(a, b, c, call, functools.partial(host.multiply, settings=settings))
     if all_tensors:
-        return _on_tensors(a, b, c, call, settings)
-    with arrays.callers_stream(given, gpu):
+        with profiling.queued(gpu):
+            return _on_tensors(a, b, c, call, settings)
+    with arrays.callers_stream(given, gpu), profiling.queued(gpu):
         return _on_foreign(a, b, c, call, settings)
 
 

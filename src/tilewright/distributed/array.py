@@ -7,8 +7,11 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright import products
 from tilewright.distributed import layout, transfers
 from tilewright.distributed.group import Group
+from tilewright.measure import workloads
+from tilewright.measure.events import call, in_call, profiles
 
 
 class DistributedArray:
@@ -51,10 +54,10 @@ class DistributedArray:
         raise TypeError("a distributed array is not a NumPy array: use its gather(), or its local block")
 
     def __matmul__(self, other: Any) -> Any:
-        return self.__tilewright_matmul__(self, other)
+        return products.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return self.__tilewright_matmul__(other, self)
+        return products.matmul(other, self)
 
     def __tilewright_matmul__(self, a: Any, b: Any, out: Any = None, **keywords: Any) -> Any:
         from tilewright.distributed.products import summa
@@ -80,6 +83,8 @@ class DistributedArray:
 
     def gather(self) -> NDArray[Any] | None:
         """The whole array on rank 0, and None on the others."""
+        if profiles and not in_call():
+            return call("gather", workloads.transfer, DistributedArray.gather, (self,), {})
         group, whole = self.group, None
 
         def prepare() -> tuple[Any, ...]:

@@ -13,10 +13,14 @@ from tilewright.distributed.array import DistributedArray, alike
 from tilewright.distributed.group import Group
 from tilewright.distributed.groups import group_of
 from tilewright.distributed.layout import Region
+from tilewright.measure import workloads
+from tilewright.measure.events import call, in_call, profiles
 
 
 def scatter(a: Any, *, comm: Any = None) -> DistributedArray:
     """Share out rank 0's array. What the other ranks pass is ignored."""
+    if profiles and not in_call():
+        return call("scatter", workloads.transfer, scatter, (a,), {"comm": comm})
     group = group_of(comm)
 
     def describe() -> Any:

@@ -21,6 +21,9 @@ from numpy.typing import NDArray
 from tilewright.distributed import transfers
 from tilewright.distributed.transfers import Transfer
 from tilewright.distributed.transports import Transport
+from tilewright.machine import launch
+from tilewright.measure import program
+from tilewright.measure.events import phase
 
 Value = TypeVar("Value")
 
@@ -107,6 +110,7 @@ class Group:
     def _abort(self, message: str, status: int = 1) -> NoReturn:
         print(f"tilewright: {message}; ending the job", file=sys.stderr, flush=True)
         sys.stdout.flush()
+        program.write(program.take_report())
         self.transport.abort(status)
 
     def _exchange(self, pickled: bytes) -> Generator[list[Transfer], None, list[_Note]]:
@@ -147,6 +151,7 @@ class Deferred:
         return self.value
 
 
+@phase("communication")
 def _finish(exchanges: list[Generator[list[Transfer], None, list[_Note]]]) -> list[list[_Note]]:
     """Run exchanges side by side until all have ended. Returns their results, in the order in which they did."""
     waiting = {exchange: next(exchange) for exchange in exchanges}
@@ -205,5 +210,13 @@ def _open_groups() -> list[Group]:
 
 
 def _leave() -> None:
-    """Tell every group at once, since each of the other ranks may be waiting in a different one."""
-    _finish([group._exchange(pickle.dumps(_Note(_EXIT))) for group in _open_groups()])
+    """Tell every group at once, since each of the other ranks may be waiting in a different one.
+
+    A launcher would mix the ranks' profiles up, so a group of them all hands those to its first rank to write.
+    """
+    groups = _open_groups()
+    whole = next((group for group in groups if group.size == launch.ranks()), None)
+    last_words = {group: program.take_report() if group is whole else "" for group in groups}
+    heard = _finish([group._exchange(pickle.dumps(_Note(_EXIT, words))) for group, words in last_words.items()])
+    if whole and whole.rank == 0:
+        program.write("".join(note.value for notes in heard for note in notes if note.operation == _EXIT))

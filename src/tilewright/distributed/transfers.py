@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from tilewright import streaming
 from tilewright.distributed.transports import Progress, Transport
+from tilewright.measure.events import note_bytes, phase
 
 # A rank that waits yields its core for this long, and then sleeps, since the rank that it waits for may need the core.
 SPIN_SECONDS = 2e-3
@@ -89,6 +90,7 @@ def wait(transfers: Iterable[Transfer]) -> None:
     wait_until(lambda: all(transfer.done for transfer in pending))
 
 
+@phase("communication")
 def wait_until(is_over: Callable[[], bool]) -> None:
     """Move data until the condition holds."""
     began = moved = time.perf_counter()
@@ -102,6 +104,7 @@ def wait_until(is_over: Callable[[], bool]) -> None:
     traffic.waited += time.perf_counter() - began
 
 
+@phase("communication")
 def in_background() -> None:
     """Keep what has been posted moving while the caller computes. Without this, it moves only inside `wait`."""
     global _thread
@@ -121,6 +124,7 @@ def _pieces(block: NDArray[Any], most_bytes: int) -> Iterator[NDArray[Any]]:
     return (block[index] for index in streaming.cut(shape, piece))
 
 
+@phase("communication")
 def _post(
     transport: Transport,
     move: Callable[[NDArray[Any], int], Progress],
@@ -130,6 +134,7 @@ def _post(
 ) -> Transfer:
     steps = [move(piece, peer) for piece in _pieces(block, transport.piece_bytes)]
     transfer = Transfer(len(steps), after)
+    note_bytes("communication", block.nbytes)
     with _lock:
         channel = _channels.setdefault((transport, move.__name__, peer), _Channel())
         channel.queued.extend((transfer, step) for step in steps)

@@ -16,6 +16,7 @@ from tilewright.jit import compiler
 from tilewright.jit.records import Record, native_type, wrap
 from tilewright.jit.values import VOID, Number, Pointer, Type, Value, builder, constant, writing
 from tilewright.machine.instruction_sets import GENERIC, InstructionSet
+from tilewright.measure.events import phase
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -47,7 +48,7 @@ class Routine(Generic[Parameters, Result]):
     def address(self, *variant: Hashable) -> int:
         """Where the machine code of one variant starts."""
         if variant not in self._addresses:
-            with compiler.lock:
+            with phase("compile"), compiler.lock:
                 if variant not in self._addresses:
                     self._addresses[variant] = compiler.load(self._module(variant), _instruction_set(variant))
         return self._addresses[variant]

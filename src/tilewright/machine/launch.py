@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # Open MPI; MPICH and Intel MPI; MVAPICH; Cray; Slurm's srun.
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "PALS_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_NUMBERS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "SLURM_PROCID")
 _RANK_PID = "_TILEWRIGHT_RANK_PID"
 
 
@@ -31,6 +32,11 @@ def ranks() -> int:
         return 0
     count = next((int(text) for name in _SIZES if (text := os.environ.get(name, "")).isdecimal()), 0)
     return count if count > 1 else 0
+
+
+def rank() -> int:
+    """This process's number among the `ranks`, as the launcher counts."""
+    return next((int(text) for name in _NUMBERS if (text := os.environ.get(name, "")).isdecimal()), 0)
 
 
 def claim() -> None:

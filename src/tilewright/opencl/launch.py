@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from tilewright.devices import DeviceError
+from tilewright.measure.events import launched
 from tilewright.measure.shapes import Shape, spell
 from tilewright.opencl import kernels, plan, runtime
 from tilewright.opencl.limits import Limits
@@ -106,6 +107,7 @@ class Chain:
             kernel.set_arg(index, value)
         self.after = [cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * group,), (group,), None, self.after)]
         self.events += self.after
+        launched(groups, group)
 
 
 def _by_columns(x: View) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from tilewright import contract
 from tilewright.contract import Call
 from tilewright.devices import is_opencl, naming_the_extra
+from tilewright.measure.events import queued
 from tilewright.settings import Settings
 
 with naming_the_extra("opencl"):
@@ -49,7 +50,8 @@ def _dispatch(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:
     if target.read_only:
         raise ValueError("the output array is read-only")
     try:
-        _multiply(chain, left, right, target, call.alpha.real, call.beta.real, dtype)
+        with queued(chain.queue.finish):
+            _multiply(chain, left, right, target, call.alpha.real, call.beta.real, dtype)
     finally:
         for event in chain.events[-1:]:
             for x in (a, b, c):  # The operands too: whatever overwrites them next must wait.

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from tilewright.devices import DeviceError, is_opencl, naming_the_extra
 from tilewright.machine import launch
+from tilewright.measure.events import phase
 from tilewright.opencl.limits import Limits
 
 with naming_the_extra("opencl"):
@@ -127,6 +128,7 @@ def kernel(queue: cl.CommandQueue, source: str, name: str) -> cl.Kernel:
     return _own.kernel(queue.context, queue.device, source, name)
 
 
+@phase("compile")
 def _new_queues(device: cl.Device) -> Queues:
     with _lock:
         context = _context(device)
@@ -139,6 +141,7 @@ def _context(device: cl.Device) -> cl.Context:
     return cl.Context([device])
 
 
+@phase("compile")
 def _new_kernel(context: cl.Context, device: cl.Device, source: str, name: str) -> cl.Kernel:
     with _lock:
         return cl.Kernel(_program(context, device, source), name)

@@ -13,6 +13,8 @@ from tilewright import dlpack
 from tilewright.cpu.stencils import launch as cpu
 from tilewright.cpu.stencils.replay import Replay
 from tilewright.expression import MODES, Form
+from tilewright.measure import workloads
+from tilewright.measure.events import call, in_call, phase, profiles
 from tilewright.stencils.arguments import Arguments
 from tilewright.stencils.iteration import Iterated, Report, Schedule, reporting, whole_number
 from tilewright.stencils.tracing import Kind, Traced, trace
@@ -49,6 +51,8 @@ class Stencil:
 
     def __call__(self, /, *values: Any, **keywords: Any) -> Any:
         """One sweep. Returns the reduction of what the function returns. `step=` sets what `tw.step()` gives."""
+        if profiles and not in_call():
+            return call(self._name, workloads.sweep, self.__call__, values, keywords)
         step = 0
         if keywords or not len(values) == self._positional == len(self._names):
             try:
@@ -109,6 +113,9 @@ class Stencil:
         stops once its size is within `tol`, or it is not finite. `progress` is True for a bar, or a function that
         is called from time to time with the number of steps taken and the residual.
         """
+        if profiles and not in_call():
+            others.update(steps=steps, tol=tol, check_every=check_every, first_step=first_step, progress=progress)
+            return call(f"{self._name}.iterate", workloads.iteration, self.iterate, grids, others)
 
         def prepare(local: Local | None) -> Iteration:
             schedule = Schedule(
@@ -174,11 +181,12 @@ class Stencil:
         if len(modes) != dimensions:
             raise ValueError(f"{self._name} has {len(modes)} modes for {dimensions} axes: give one, or one for each")
 
-        def call(values: list[Any]) -> Any:
+        def apply(values: list[Any]) -> Any:
             keywords = dict(zip(self._names[self._positional :], values[self._positional :], strict=True))
             return self._function(*values[: self._positional], **keywords)
 
-        traced = trace(call, dict(zip(self._names, kinds, strict=True)), modes, self._cval)
+        with phase("compile"):
+            traced = trace(apply, dict(zip(self._names, kinds, strict=True)), modes, self._cval)
         if not traced.outputs and not traced.form.reductions:
             raise ValueError(f"{self._name} writes no array and returns nothing: assign to a point, as in new[0] = ...")
         if traced.form not in self._forms and len(self._forms) == _MANY_FORMS:

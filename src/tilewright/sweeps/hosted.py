@@ -13,6 +13,7 @@ import numpy as np
 
 from tilewright import dlpack, streaming
 from tilewright.expression import Form
+from tilewright.measure.events import phase
 from tilewright.streaming import Index, Shape, Slab
 from tilewright.sweeps import reductions
 from tilewright.sweeps.evolution import Evolution
@@ -53,7 +54,7 @@ class Hosted(Generic[Grid]):
     """Serves one call."""
 
     def __init__(self, device: Sweeper[Grid]) -> None:
-        self.device = device
+        self.device = streaming.marked(device)
 
     def view(self, x: Any, writing: bool) -> Array:
         return np.asarray(dlpack.view(x, writing))
@@ -83,7 +84,8 @@ class Hosted(Generic[Grid]):
             device.wait()
             if running:
                 (held, updated), grids, pending = running.pop()
-                parts.append(pending())
+                with phase("copy_out"):
+                    parts.append(pending())
                 index = (slice(updated.start, updated.stop), *within)
                 rows = slice(held.start + updated.start, held.start + updated.stop)
                 for grid, x in zip(grids[len(inputs) :], outputs, strict=True):
@@ -115,6 +117,7 @@ class Hosted(Generic[Grid]):
         if self._rows_that_fit([*grids, *fixed, *grids[: len(form.outputs)]]) < len(grids[0]):
             return Evolution(form, grids, fixed, scalars, self.sweep, self.copy, nullcontext, lambda number, grid: grid)
 
+        @phase("kernel")
         def sweep(
             form: Form, inputs: Sequence[Grid], outputs: Sequence[Grid], scalars: Sequence[float], step: int
         ) -> tuple[float, ...]:

@@ -4,15 +4,19 @@ Waiting for the import lets a program set variables such as OMP_NUM_THREADS firs
 A program may start any other Python, so this file keeps to the syntax of Python 3.6.
 """
 
+import atexit
 import functools
 import importlib
 import importlib.util
 import os
 import sys
+import time
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+_began = time.perf_counter()
 
 
 class _Watcher:
@@ -52,6 +56,22 @@ def _accelerate() -> None:
     except (RuntimeError, ValueError) as refusal:
         sys.stderr.write(f"tilewright: {refusal}\n")
         raise SystemExit(2) from None
+    if _is_profiled():
+        from tilewright.measure import program
+
+        program.start(_began)
+
+
+def _is_profiled() -> bool:
+    return os.environ.get("_TILEWRIGHT_PROFILE") == str(os.getpid())
+
+
+def _report() -> None:
+    program = sys.modules.get("tilewright.measure.program")
+    if program:
+        program.write(program.take_report())
+    elif _is_profiled():
+        os.write(2, b"tilewright took none of the program's time: 0.0%\n")
 
 
 def _stand_aside() -> None:
@@ -66,4 +86,6 @@ def _stand_aside() -> None:
 
 if os.environ.get("_TILEWRIGHT_PREFIX") == sys.prefix:  # another environment may not have tilewright
     sys.meta_path.insert(0, _Watcher())
+    if _is_profiled():
+        atexit.register(_report)  # first, and so after the program's own handlers
 _stand_aside()

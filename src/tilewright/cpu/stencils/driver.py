@@ -42,6 +42,7 @@ from tilewright.jit import (
 )
 from tilewright.jit.interpreter import Outcome, gil_released, poll_signals
 from tilewright.jit.pool import run_tasks
+from tilewright.jit.stopwatch import kernel_phase
 
 
 class Axis(Record):
@@ -187,5 +188,6 @@ def take_steps(
         with loop(select((job.steps > 1) & (program.threads > 1), 8, 1)) as seams:
             job.seams = seams
             tasks = job.parts(0) * job.parts(1) * job.parts(2)
-            run_tasks(Pointer.at(constant(_do_part.address())), job.pointer, tasks, program.threads, outcome)
+            with kernel_phase(tasks, program.threads):
+                run_tasks(Pointer.at(constant(_do_part.address())), job.pointer, tasks, program.threads, outcome)
         done.add(job.steps)

@@ -20,6 +20,7 @@ from tilewright.cpu.stencils.kernel import LOOPS, Kernel, update_box
 from tilewright.expression import IDENTITIES, Form
 from tilewright.machine import cores
 from tilewright.machine.processor import this_processor
+from tilewright.measure.events import phase
 
 _TUPLE_HEAD = tuple.__basicsize__  # the addresses of the items follow
 _BRIEF_UPDATES = 100_000  # getting the GIL back can take far longer than these
@@ -124,6 +125,7 @@ def _combined(kind: str, partials: list[float]) -> float:
 
 
 @functools.lru_cache(512)
+@phase("compile")
 def _cached_launch(
     form: Form,
     shape: tuple[int, ...],

@@ -13,10 +13,12 @@ import torch
 import triton
 from torch import Tensor
 
+from tilewright.cuda import profiling
 from tilewright.cuda.stencils.grids import Grid
 from tilewright.cuda.stencils.plan import Plan, Shape, plan
 from tilewright.cuda.stencils.source import source
 from tilewright.expression import IDENTITIES, Form
+from tilewright.measure.events import launched, phase
 from tilewright.measure.launches import announce
 from tilewright.streaming import Slab
 
@@ -34,7 +36,9 @@ def kernel(form: Form, planned: Plan) -> Any:
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)  # Triton reads the source.
     module: dict[str, Any] = {"__name__": __name__}
     exec(compile(text, filename, "exec"), module)
-    return triton.jit(module["sweep"], do_not_specialize=list(inspect.signature(module["sweep"]).parameters))
+    made = triton.jit(module["sweep"], do_not_specialize=list(inspect.signature(module["sweep"]).parameters))
+    profiling.mark_compiles(made)
+    return made
 
 
 class _Launch(NamedTuple):
@@ -46,6 +50,7 @@ class _Launch(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
+@phase("compile")
 def _prepare(form: Form, shape: Shape, strides: tuple[Shape, ...], rows: range | None) -> _Launch | None:
     """All that depends on the layout alone, or None if there is no point to update."""
     region = form.region(shape) if rows is None else (rows, *form.region(shape)[1:])
@@ -77,6 +82,7 @@ def start(
     announce("kernel", (launch, like.memory.device))
     count = len(form.reductions)
     parts = like.memory.new_empty((count, launch.programs), dtype=torch.float64) if count else None
+    launched(launch.programs, 32 * launch.warps)
     launch.kernel[(launch.programs,)](
         *[grid.address for grid in grids],
         0 if parts is None else parts.data_ptr(),

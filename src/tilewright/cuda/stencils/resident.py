@@ -1,7 +1,7 @@
 """The back end for arrays that are on a GPU. They are used in place, on their library's stream."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from tilewright import dlpack
+from tilewright.cuda import profiling
 from tilewright.cuda.arrays import Borrowed, callers_stream
 from tilewright.cuda.stencils import launch
 from tilewright.cuda.stencils.grids import Grid
 from tilewright.expression import Form
+from tilewright.measure.events import profiles
 from tilewright.sweeps.evolution import Evolution
 
 
@@ -63,9 +65,10 @@ class Resident:
         return Evolution(form, grids, fixed, scalars, _step, Grid.copy, self._placed, export)
 
     def _placed(self) -> AbstractContextManager[object]:
-        return torch.cuda.device(self.index) if self.all_tensors else self._on_foreign_stream()
+        return torch.cuda.device(self.index) if self.all_tensors and not profiles else self._on_stream()
 
     @contextmanager
-    def _on_foreign_stream(self) -> Iterator[None]:
-        with torch.cuda.device(self.index), callers_stream(self.arrays, self.index):
+    def _on_stream(self) -> Iterator[None]:
+        stream = nullcontext() if self.all_tensors else callers_stream(self.arrays, self.index)
+        with torch.cuda.device(self.index), stream, profiling.queued(self.index):
             yield

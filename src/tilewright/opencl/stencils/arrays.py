@@ -1,13 +1,14 @@
 """The back end for PyOpenCL's arrays. They are used in place, on their own queue."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from pyopencl.array import Array
 
 from tilewright.expression import Form
+from tilewright.measure.events import queued
 from tilewright.opencl import runtime, views
 from tilewright.opencl.stencils import launch
 from tilewright.sweeps import layout
@@ -41,7 +42,16 @@ class Resident:
     def sweep(
         self, form: Form, inputs: Sequence[Array], outputs: Sequence[Array], scalars: Sequence[float], step: int
     ) -> tuple[float, ...]:
-        return launch.start(self.queue, form, [*inputs, *outputs], scalars, step)()
+        with self._placed():
+            return self._sweep(form, inputs, outputs, scalars, step)
 
     def evolve(self, form: Form, grids: Sequence[Array], fixed: Sequence[Array], scalars: Sequence[float]) -> Evolution:
-        return Evolution(form, grids, fixed, scalars, self.sweep, self.copy, nullcontext, lambda number, grid: grid)
+        return Evolution(form, grids, fixed, scalars, self._sweep, self.copy, self._placed, lambda number, grid: grid)
+
+    def _placed(self) -> AbstractContextManager[object]:
+        return queued(self.queue.finish)
+
+    def _sweep(
+        self, form: Form, inputs: Sequence[Array], outputs: Sequence[Array], scalars: Sequence[float], step: int
+    ) -> tuple[float, ...]:
+        return launch.start(self.queue, form, [*inputs, *outputs], scalars, step)()

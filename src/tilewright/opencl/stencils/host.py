@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from pyopencl.array import Array as Grid
 
 from tilewright.expression import Form
+from tilewright.measure.events import phase
 from tilewright.opencl import runtime
 from tilewright.opencl.stencils import launch
 from tilewright.streaming import Index, Shape, Slab
@@ -93,12 +94,15 @@ class Lending(Hosted[Grid]):
             return super().sweep(form, inputs, outputs, scalars, step)
         try:
             pending = self.device.start(form, grids, scalars, step, None)
-            for grid in grids[len(inputs) :]:  # Only mapping it makes the host's memory up to date.
-                _map(queue := self.device.kernels, grid, cl.map_flags.READ, is_blocking=False).base.release(queue)
+            with phase("copy_out"):
+                for grid in grids[len(inputs) :]:  # Only mapping it makes the host's memory up to date.
+                    _map(queue := self.device.kernels, grid, cl.map_flags.READ, is_blocking=False).base.release(queue)
         finally:
             self.device.wait()
-        return pending()
+        with phase("copy_out"):
+            return pending()
 
+    @phase("copy_in")
     def _lend(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Grid] | None:
         """The arrays' own memory as the device's, if it can take that."""
         device, queue, arrays = self.device, self.device.kernels, [*inputs, *outputs]

@@ -11,6 +11,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from tilewright.expression import Form
+from tilewright.measure.events import launched, phase
 from tilewright.opencl import runtime
 from tilewright.opencl.limits import Limits
 from tilewright.opencl.stencils import formula
@@ -36,6 +37,7 @@ class _Launch(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
+@phase("compile")
 def _prepare(
     form: Form, shape: Shape, strides: tuple[Shape, ...], region: tuple[range, ...], limits: Limits
 ) -> _Launch:
@@ -76,6 +78,7 @@ def start(
     geometry = np.array([*offsets, slab.held.start if slab else 0, *launch.geometry], np.int64)
     arguments = [*(x.base_data for x in grids), *buffers, *formula.of(form).arguments(scalars, step), geometry]
     event = _enqueue(queue, kernel, arguments, launch.groups * launch.plan.items, (launch.plan.items,), grids)
+    launched(launch.groups, launch.plan.items)
 
     def finish() -> tuple[float, ...]:
         for part, buffer in zip(parts, buffers, strict=True):

@@ -1,0 +1,72 @@
+"""What a profiled call worked on, and how much work that was.
+
+Every call makes a signature, so that is only a tuple. Its first item is the function that turns the others into a
+`Workload`, which happens once for each signature.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from tilewright.measure.events import Signature
+from tilewright.measure.shapes import Shape, spell
+
+
+class Workload(NamedTuple):
+    text: str
+    work: int = 0  # 0 if it is not known
+    unit: str = ""
+
+
+def describe(signature: Signature) -> Workload:
+    workload: Workload = signature[0](*signature[1:])
+    return workload
+
+
+def product(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
+    """The first two arguments are the operands."""
+    try:
+        moves_axes = "axes" in keywords or "axis" in keywords
+        return _product, arguments[0].shape, arguments[1].shape, result.shape, result.dtype, moves_axes
+    except AttributeError:  # An operand is a list, or the call failed, or only another rank has the result.
+        a, b, c = map(_shape, (*arguments[:2], result))
+        return _product, a, b, c, getattr(result, "dtype", ""), result is None or moves_axes
+
+
+def sweep(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
+    """The grid is the first array among the arguments."""
+    for x in (*arguments, *keywords.values()) if keywords else arguments:
+        if shape := getattr(x, "shape", None):
+            return _grid, shape, x.dtype
+    return Workload, ""
+
+
+def iteration(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
+    signature = sweep(arguments, keywords, result)
+    return (*signature, result.steps if result else 0) if signature[0] is _grid else signature
+
+
+def transfer(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
+    """A whole array goes out to the ranks, or comes back."""
+    array = arguments[0] if result is None else result
+    return Workload, _typed(spell(_shape(array)), array.dtype) if hasattr(array, "dtype") else ""
+
+
+def _shape(x: Any) -> Shape:
+    if isinstance(x, list | tuple):
+        return (len(x), *_shape(x[0])) if x else (0,)
+    return tuple(getattr(x, "shape", ()))
+
+
+def _typed(text: str, dtype: Any) -> str:
+    return f"{text} {str(dtype).removeprefix('torch.')}".rstrip()
+
+
+def _product(a: Shape, b: Shape, c: Shape, dtype: Any, is_unknown: bool) -> Workload:
+    if not a or not b:
+        return Workload("")
+    return Workload(_typed(f"{spell(a)} @ {spell(b)}", dtype), 0 if is_unknown else 2 * math.prod(c) * a[-1], "FLOP")
+
+
+def _grid(shape: Shape, dtype: Any, steps: int | None = None) -> Workload:
+    text = _typed(spell(shape), dtype) + (f", {steps} steps" if steps else "")
+    return Workload(text, math.prod(shape) * (1 if steps is None else steps), "point")

@@ -11,11 +11,12 @@ from rich.progress import Progress
 from rich.table import Table
 
 from tilewright import settings
+from tilewright.cli import bench_counters
 from tilewright.cli.status import FAILED, refusing_bad_input
 from tilewright.cli.tables import duration, table
 from tilewright.machine import launch
 from tilewright.suite import bench as cpu_bench
-from tilewright.suite import device_bench, stencil_bench
+from tilewright.suite import counter_bench, device_bench, stencil_bench
 from tilewright.suite.bench import ROUNDS, STANDARD_CASES, Case, Result
 
 _DTYPES = ("float32", "float64")
@@ -34,6 +35,9 @@ def bench(
     threads: Annotated[str | None, typer.Option(help="A count, or a list such as 1,2,4 for a scaling table.")] = None,
     arithmetic: Annotated[str | None, typer.Option(help="classical, guarded (the default) or fast.")] = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N (beside cuBLAS), opencl or opencl:N.")] = None,
+    counters: Annotated[
+        bool, typer.Option("--counters", help="Also show operations and instructions a cycle, from hardware counters.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:
     """Time a product beside NumPy, or a stencil, and verify it. Exits 1 if a result is wrong.
@@ -44,12 +48,19 @@ def bench(
         with refusing_bad_input():
             from tilewright.cli import bench_ranks  # which joins the job
 
+        def shared_cases() -> list[Case]:
+            if counters:
+                raise ValueError("--counters measures one process: run it without a launcher")
+            return _cases(shape, dtype)
+
         options = {"threads": threads, "arithmetic": arithmetic, "device": device}
-        return bench_ranks.bench(lambda: _cases(shape, dtype), stencil, options, as_json)
+        return bench_ranks.bench(shared_cases, stencil, options, as_json)
     with refusing_bad_input(), settings.config(device=device) as chosen:
         _check_dtype(dtype)
         if stencil is not None and (arithmetic or chosen.device != "cpu"):
             raise ValueError("--stencil measures the CPU, and takes no --arithmetic")
+        if counters and (stencil is not None or chosen.device != "cpu"):
+            raise ValueError("--counters measures products on the CPU: count other code with tw.counters")
         suite, show = _suite(chosen.device) if stencil is None else (stencil_bench, _print_stencils)
         cases = _cases(shape, dtype) if stencil is None else stencil_bench.cases(stencil, shape or (), dtype)
         if chosen.device.startswith("opencl") and threads:
@@ -59,6 +70,7 @@ def bench(
         counts = [None] if threads is None else threads.split(",")
         runs = [(case, settings.config(threads=count, arithmetic=arithmetic)) for case in cases for count in counts]
         machine, results, console = suite.machine_summary(), [], Console(stderr=True)
+        calibration, rates = counter_bench.calibrate() if counters else None, []
         # The bar is drawn only between rounds: a thread that redrew it would disturb the timing.
         with Progress(console=console, auto_refresh=False, transient=True, disable=not console.is_terminal) as progress:
             bar = progress.add_task("", total=len(runs) * ROUNDS)
@@ -66,10 +78,15 @@ def bench(
                 progress.update(bar, description=str(case), refresh=True)
                 with block:
                     results.append(suite.measure(case, lambda: progress.update(bar, advance=1, refresh=True)))
+                    if calibration:
+                        rates.append(counter_bench.measure(results[-1].case, calibration))
     if as_json:
-        typer.echo(json.dumps({"machine": machine, "results": list(map(dataclasses.asdict, results))}, indent=2))
+        counted = {"counters": {"calibration": calibration, "results": rates}} if calibration else {}
+        typer.echo(json.dumps({"machine": machine, "results": results} | counted, indent=2, default=dataclasses.asdict))
     else:
         show(machine, results)
+        if calibration:
+            bench_counters.show(calibration, results, rates)
     if not all(result.verified for result in results):
         raise typer.Exit(FAILED)
 

@@ -16,6 +16,7 @@ from tilewright.machine import cgroups, cores, hardware
 from tilewright.machine.blas import numpy_blas
 from tilewright.machine.memory import available_memory
 from tilewright.machine.processor import this_processor
+from tilewright.measure import counters
 from tilewright.suite.system import probes, scheduler
 from tilewright.suite.system.advice import advise
 
@@ -39,6 +40,7 @@ def describe() -> dict[str, Any]:
             "numa": hardware.numa_nodes,
             "cores": _cores,
             "memory": lambda: hardware.memory() | {"available_bytes": available_memory()},
+            "counters": counters.survey,
             "libraries": lambda: {name: _version(name) for name in LIBRARIES},
             "blas": numpy_blas,
             "scheduler": scheduler.job,

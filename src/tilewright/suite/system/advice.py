@@ -11,7 +11,7 @@ _AVX512_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
 def advise(machine: dict[str, Any]) -> list[str]:
     """Sections that could not be read hold only an error, and give no advice."""
     sections: dict[str, Any] = {name: {} if _failed(section) else section for name, section in machine.items()}
-    return [*_processor(sections), *_threads(sections), *_memory(sections), *_blas(sections), *_gpus(sections)]
+    return [line for topic in (_processor, _threads, _memory, _counters, _blas, _gpus) for line in topic(sections)]
 
 
 def _failed(section: Any) -> bool:
@@ -45,6 +45,12 @@ def _memory(machine: dict[str, Any]) -> Iterator[str]:
         yield "Without huge pages, big arrays are slow: put madvise in /sys/kernel/mm/transparent_hugepage/enabled."
     if bare := [str(node["node"]) for node in machine["numa"] if node["cpus"] and node["bytes"] == 0]:
         yield f"NUMA node {', '.join(bare)} has cores but no memory, so all their traffic is remote: check its modules."
+
+
+def _counters(machine: dict[str, Any]) -> Iterator[str]:
+    counters = machine.get("counters", {})
+    if (level := counters.get("perf_event_paranoid") or 0) > 2 and not counters["countable"]:
+        yield f"perf_event_paranoid is {level}, which blocks all counters: run `sysctl kernel.perf_event_paranoid=2`."
 
 
 def _blas(machine: dict[str, Any]) -> Iterator[str]:

@@ -17,6 +17,9 @@ def _section(name: str, section: Any) -> list[str]:
         return [section["error"]]
     if name == "variables":
         return [f"{variable}={value}" for variable, value in section.items()]
+    if name == "counters":
+        obstacles = [f"not {', '.join(each['events'])}, since {each['reason']}" for each in section["not_countable"]]
+        return [_facts(section | {"not_countable": None}), *obstacles]
     if name == "libraries":
         return [", ".join(f"{library} {version}" for library, version in section.items() if version)]
     return [

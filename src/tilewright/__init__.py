@@ -1,5 +1,8 @@
 """Matrix multiplication that beats the BLAS behind NumPy, and stencils that are written once and run at full speed."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from tilewright.acceleration import accelerate
 from tilewright.devices import DeviceError
 from tilewright.measure.profile import profile
@@ -12,6 +15,7 @@ __all__ = [
     "DeviceError",
     "accelerate",
     "config",
+    "counters",
     "gemm",
     "index",
     "matmul",
@@ -25,3 +29,18 @@ __all__ = [
     "verify",
     "where",
 ]
+
+# Loaded on first use, to keep the import quick.
+_LATE = {"counters": "tilewright.measure.counters"}
+
+if TYPE_CHECKING:
+    from tilewright.measure.counters import counters
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LATE[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LATE})

@@ -143,11 +143,12 @@ def test_more_counters_than_the_limit_on_files_leave_the_program_its_own(python)
 def test_without_privileges_a_kernel_event_is_none_and_never_zero(python):
     printed = python("""
         import os, time
+        from tilewright import counters  # while its files can still be read
         if os.getuid() == 0:
             import ctypes
             os.setuid(65534)
             ctypes.CDLL(None).prctl(4, 1, 0, 0, 0)  # PR_SET_DUMPABLE, as for a process that the user started
-        with tw.counters("context-switches", "task-clock") as counts:
+        with counters("context-switches", "task-clock") as counts:
             time.sleep(0.001)
         print(*(counts.reasons.get(name) or counts[name] > 0 for name in counts), sep="\\n")
     """)

@@ -113,7 +113,7 @@ def summa_seconds(n, ranks, costs):
         work.append(2 * volume(box) / costs.worker_rate * costs.slowing(len(box[-1])))
     steps = zip([0, *work], [*fetched, 0], strict=True)
     waits = 2 * math.log2(ranks) * costs.latency
-    return waits + sum(max(own + 2 * size / costs.copy, size / costs.link + costs.latency) for own, size in steps)
+    return waits + sum(max(own + size / costs.copy, size / costs.link + costs.latency) for own, size in steps)
 
 
 def rooted_seconds(n, ranks, costs):
@@ -128,9 +128,9 @@ def main(rates):
     fastest = found[max(rates)]["resident"]
     slowing = shares.Costs(0, 0, 0).slowing(len(schedule.plan(cube(SIDE), 2).panels[0]))
     rate = slowing * statistics.median(SIDE**3 / times["resident"]["arithmetic"] for times in found.values())
-    # On the fastest link, all that a product takes beyond its arithmetic is put down to copying.
-    copy = 4 * SIDE**2 / (fastest["whole"] - fastest["arithmetic"])
-    print(f"{SIDE}^3 float32; a core computes {rate / 1e9:.0f} GFLOP/s and copies {copy / 1e9:.1f} GB/s over TCP")
+    # On the fastest link, all that a product takes beyond its arithmetic is put down to sending half of B.
+    copy = 2 * SIDE**2 / (fastest["whole"] - fastest["arithmetic"])
+    print(f"{SIDE}^3 float32; a core computes {rate / 1e9:.0f} GFLOP/s and sends {copy / 1e9:.2f} GB/s over TCP")
     print("| Operands | Gbit/s | Arithmetic | Transfers | Their sum | No background | Measured | Model |")
     for name, model in MODELS.items():
         for gbits, times in found.items():

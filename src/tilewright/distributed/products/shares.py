@@ -8,12 +8,12 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.distributed.layout import Region, extent
 from tilewright.distributed.products.space import DEPTH, Space, narrowed, split, volume
 
-_PANELS, _STRIPS = 16, 8  # the most pieces in which the operands go out, and the results come back
+_PANELS = (16, 8, 4)  # More expose less of the traffic, and fewer suit the kernels. There are half as many strips.
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Costs:
     worker_rate: float
     link: float  # bytes a second between two ranks
     latency: float = 5e-4  # seconds for a block to be noticed and passed on
-    copy: float = 1e10  # bytes that a rank sends or receives for a second of its arithmetic
+    copy: float = 2.5e9  # bytes that a rank sends for each second that its arithmetic loses
     thinnest: int = 512  # of a panel or a strip
 
     def slowing(self, depth: float) -> float:
@@ -64,6 +64,7 @@ class _Cut:
     costs: Costs
     axes: tuple[int, int]
     grid: tuple[int, int]
+    most_panels: int = _PANELS[0]
 
     def parts(self, kept: int) -> tuple[Region, Region, Region]:
         """The root's box if it keeps so many rows, all the workers', and the largest of one worker."""
@@ -76,7 +77,7 @@ class _Cut:
     def pieces(self, largest: Region) -> tuple[int, int]:
         """How many panels and strips."""
         panels, strips = (n // self.costs.thinnest for n in (len(largest[DEPTH]), max(extent(largest[:DEPTH]))))
-        return max(1, min(panels, _PANELS)), max(1, min(strips, _STRIPS))
+        return max(1, min(panels, self.most_panels)), max(1, min(strips, self.most_panels // 2))
 
     def traffic(self, box: Region) -> tuple[int, int]:
         return self.space.a.bytes_under(box) + self.space.b.bytes_under(box), self.space.c.bytes_under(box)
@@ -85,10 +86,12 @@ class _Cut:
         """When the root would finish, and when the last worker's result would be back."""
         costs, (own, rest, largest) = self.costs, self.parts(kept)
         (out, back), (panels, strips), hops = self.traffic(rest), self.pieces(largest), max(self.grid) - 1
-        root = _operations(self.space, own) / costs.root_rate + (out + back) / costs.copy
+        root = _operations(self.space, own) / costs.root_rate + out / costs.copy
         slowing = costs.slowing(len(largest[DEPTH]) / panels) if panels > 1 else 1
-        work = slowing * _operations(self.space, largest) / costs.worker_rate + sum(self.traffic(largest)) / costs.copy
-        exposed = (out + hops * self.traffic(largest)[0]) / panels + back / strips
+        taken, made = self.traffic(largest)
+        sent = made + (taken if hops else 0)
+        work = slowing * _operations(self.space, largest) / costs.worker_rate + sent / costs.copy
+        exposed = (out + hops * taken) / panels + back / strips
         hidden = out - out / panels + back - back / strips
         return root, (hops + 2) * costs.latency + exposed / costs.link + max(work, hidden / costs.link)
 
@@ -122,12 +125,10 @@ def plan(space: Space, ranks: int, costs: Costs) -> Plan:
     alone = Plan(space, (space.whole,), (0, 0), 0, 0, 0, _operations(space, space.whole) / costs.root_rate)
     if alone.seconds <= 2 * costs.latency or space.c.dtype.kind not in "biufc":
         return alone
-    seconds, best = min(
-        ((cut.balanced()[0], cut) for cut in _cuts(space, ranks - 1, costs)),
-        key=lambda pair: pair[0],
-        default=(alone.seconds, None),
-    )
-    return best.plan() if best and seconds < alone.seconds else alone
+    if not (best := min(_cuts(space, ranks - 1, costs), key=_Cut.balanced, default=None)):
+        return alone
+    best = min((replace(best, most_panels=count) for count in _PANELS), key=_Cut.balanced)
+    return best.plan() if best.balanced()[0] < alone.seconds else alone
 
 
 def _cuts(space: Space, workers: int, costs: Costs) -> Iterator[_Cut]:

@@ -33,7 +33,7 @@ def changed(section, **changes):
         (changed("cores", online=64, limited_by="the affinity mask"), "8 of 64"),
         (changed("cores", threads=1), "1 of 8 by OMP_NUM_THREADS"),
         (changed("cores", threads=99), "contend"),
-        (changed("memory", transparent_huge_pages="never"), "Huge pages"),
+        (changed("memory", transparent_huge_pages="never"), "huge pages"),
         (changed("numa", bytes=0), "node 0 has cores but no memory"),
         (changed("counters", perf_event_paranoid=4), "kernel.perf_event_paranoid=2"),
         (changed("variables", OPENBLAS_CORETYPE="Haswell"), "without AVX-512"),

@@ -1,0 +1,165 @@
+"""Compare two checks: each workload's ratio of speeds with a confidence interval, and what changed in the machine.
+
+The samples of one run share a process and a moment, so only runs count as independent. Their logarithms go into
+Welch's interval, widened by Bonferroni's rule so that all the intervals of one comparison hold together.
+"""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from scipy.special import stdtrit
+
+from tilewright.suite.results.folders import Fleet
+from tilewright.suite.results.record import Record, Result
+from tilewright.suite.results.verdict import Verdict, is_busy, worst
+
+CONFIDENCE = 0.95
+# A machine drifts between two checks in ways that neither can see, so a whole interval must lie this far from 1.
+TOLERANCE = 0.03
+EACH_CORE = "each core"
+_PASSING = {"advice", "scheduler", "memory.available_bytes"}  # parts of the description that differ in every run
+
+
+@dataclass
+class Change:
+    """Of one workload. `ratio` is the new speed over the old."""
+
+    name: str
+    unit: str
+    old: float
+    new: float
+    ratio: float
+    low: float | None  # with fewer than two runs a side, there is no interval
+    high: float | None
+    call: Literal["faster", "slower", "undecided"]
+
+
+@dataclass
+class Comparison:
+    hosts: int
+    changes: list[Change]
+    overall: float | None  # the geometric mean of the ratios, if both sides completed the same workloads
+    broken: list[str]  # workloads that were verified, and now are wrong or fail
+    doubts: list[str]  # why the absence of a regression would prove nothing
+    machine: list[str]
+
+    @property
+    def verdict(self) -> Verdict:
+        regressed = self.broken or any(change.call == "slower" for change in self.changes)
+        return worst([Verdict.FAILED] * bool(regressed) + [Verdict.UNDECIDED] * bool(self.doubts))
+
+
+@dataclass
+class _Measured:
+    """A workload on one host."""
+
+    result: Result
+    logs: list[float]  # of each run's figure
+
+
+def compare(old: Fleet, new: Fleet, tolerance: float = TOLERANCE) -> Comparison:
+    """Two single hosts are compared whatever their names. Otherwise each host is compared with itself."""
+    if not 0 <= tolerance < 1:
+        raise ValueError(f"the tolerance is a share from 0 to 1, such as {TOLERANCE}, not {tolerance}")
+    pairs, doubts = _pairs(old, new)
+    matched: defaultdict[str, list[tuple[_Measured, _Measured]]] = defaultdict(list)
+    broken, same_sets, disturbed = [], not doubts, False
+    for before, after in pairs:
+        where = f"{after.host}: " if len(pairs) > 1 else ""
+        olds, news = _measured(before), _measured(after)
+        failed = {result.name for result in after.results if not all(map(result.is_sound, result.runs))}
+        broken += [where + x.name for x in before.results if x.name in failed and x.figures]
+        alike = [name for name in olds if name in news and _terms(olds[name]) == _terms(news[name])]
+        for name in alike:
+            matched[name].append((olds[name], news[name]))
+        if missing := [name for name in olds if name not in alike]:
+            doubts.append(f"{where}not measured again in the same way: {', '.join(missing)}")
+        same_sets &= len(alike) == len(olds) == len(news) and not failed and before.complete and after.complete
+        for side, record in (("old", before), ("new", after)):
+            doubts += [f"{where}the {side} check is incomplete"] * (not record.complete)
+            if _was_busy(record):
+                doubts.append(f"{where}other processes were busy during the {side} check")
+                disturbed = True
+    risk = (1 - CONFIDENCE) / max(len(matched), 1)
+    changes = [_change(name, hosts, risk, 1 if disturbed else tolerance) for name, hosts in matched.items()]
+    if all(change.low is None for change in changes):
+        doubts.append("no workload has two verified runs on each side")
+    overall = statistics.geometric_mean(change.ratio for change in changes) if same_sets and changes else None
+    return Comparison(len(pairs), changes, overall, broken, doubts, _machine_changes(pairs))
+
+
+def _pairs(old: Fleet, new: Fleet) -> tuple[list[tuple[Record, Record]], list[str]]:
+    for side, fleet in (("old", old), ("new", new)):
+        if not fleet.records:
+            raise ValueError("; ".join([f"the {side} side holds no record of a check", *fleet.unreadable[:1]]))
+    doubts = [*old.unreadable, *new.unreadable]
+    if len(old.records) == len(new.records) == 1:
+        return [(old.records[0], new.records[0])], doubts
+    later = {record.host: record for record in new.records}
+    if gone := [record.host for record in old.records if record.host not in later]:
+        doubts.append(f"no new record from {', '.join(gone)}")
+    return [(record, later[record.host]) for record in old.records if record.host in later], doubts
+
+
+def _was_busy(record: Record) -> bool:
+    during = [run.other_cores or 0 for result in record.results for run in result.runs]
+    return is_busy(record, record.load.other_cores) or is_busy(record, statistics.median(during or [0]))
+
+
+def _measured(record: Record) -> dict[str, _Measured]:
+    """The cores were tested in the same rounds, so together they are one workload."""
+    found = [
+        _Measured(result, list(map(math.log, figures))) for result in record.results if (figures := result.figures)
+    ]
+    named = {each.result.name: each for each in found if each.result.core is None}
+    if cores := [each for each in found if each.result.core is not None]:
+        rounds = zip(*(each.logs for each in cores), strict=False)
+        named[EACH_CORE] = _Measured(cores[0].result, list(map(statistics.fmean, rounds)))
+    return named
+
+
+def _terms(measured: _Measured) -> tuple[Any, ...]:
+    return measured.result.unit, measured.result.parameters
+
+
+def _change(name: str, hosts: Sequence[tuple[_Measured, _Measured]], risk: float, tolerance: float) -> Change:
+    result = hosts[0][1].result
+    old, new = (math.exp(statistics.fmean(statistics.fmean(x.logs) for x in side)) for side in zip(*hosts, strict=True))
+    ratio, groups = result.speed_over(new, old), [measured.logs for pair in hosts for measured in pair]
+    if min(map(len, groups)) < 2:
+        return Change(name, result.unit, old, new, ratio, None, None, "undecided")
+    variances = [statistics.variance(logs) / len(logs) for logs in groups]
+    spread = sum(variance**2 / (len(logs) - 1) for variance, logs in zip(variances, groups, strict=True))
+    freedom = sum(variances) ** 2 / spread if spread else 1
+    margin = math.exp(min(stdtrit(freedom, 1 - risk / 2) * math.sqrt(sum(variances)) / len(hosts), 99))
+    change = Change(name, result.unit, old, new, ratio, ratio / margin, ratio * margin, "undecided")
+    if ratio * margin < 1 - tolerance:
+        change.call = "slower"
+    elif margin / ratio < 1 - tolerance:
+        change.call = "faster"
+    return change
+
+
+def _machine_changes(pairs: Sequence[tuple[Record, Record]]) -> list[str]:
+    counts: Counter[str] = Counter()
+    for pair in pairs:
+        before, after = (dict(_leaves(record.machine | {"suite": record.suite})) for record in pair)
+        names = (name for name in before | after if before.get(name) != after.get(name))
+        counts.update(f"{name}: {before.get(name, 'none')} -> {after.get(name, 'none')}" for name in names)
+    return [text if len(pairs) == 1 else f"{text} ({count} of {len(pairs)} hosts)" for text, count in counts.items()]
+
+
+def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if path in _PASSING or data is None:
+        return
+    if isinstance(data, list) and any(isinstance(each, dict) for each in data):
+        data = dict(enumerate(data))
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _leaves(value, f"{path}.{key}" if path else str(key))
+    elif data != []:
+        yield path, data

@@ -23,6 +23,8 @@ benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/stencils.py
 	-$(FAIR) $(BIN)/python benchmarks/opencl_products.py
 	-$(FAIR) $(BIN)/python benchmarks/opencl_stencils.py
+	-$(FAIR) $(BIN)/python benchmarks/distributed_products.py
+	-$(FAIR) $(BIN)/mpiexec -n 2 $(BIN)/python benchmarks/distributed_stencils.py
 
 test: lint
 	$(BIN)/pytest

@@ -95,7 +95,7 @@ def wait_until(is_over: Callable[[], bool]) -> None:
     """Move data until the condition holds."""
     began = moved = time.perf_counter()
     while not is_over():
-        if _advance():
+        if advance():
             moved = time.perf_counter()
         elif (idle := time.perf_counter() - moved) < SPIN_SECONDS:
             os.sched_yield()
@@ -108,7 +108,7 @@ def wait_until(is_over: Callable[[], bool]) -> None:
 def in_background() -> None:
     """Keep what has been posted moving while the caller computes. Without this, it moves only inside `wait`."""
     global _thread
-    _advance()
+    advance()
     if _channels and all(transport.any_thread for transport, _, _ in list(_channels)):
         if _thread is None:
             _thread = threading.Thread(target=_keep_moving, name="tilewright-transfers", daemon=True)
@@ -141,7 +141,7 @@ def _post(
     return transfer
 
 
-def _advance() -> bool:
+def advance() -> bool:
     """Take every piece as far as it goes now. Returns whether any arrived, or kept the library busy."""
     if _failure:
         raise _failure
@@ -196,7 +196,7 @@ def _keep_moving() -> None:
             _posted.clear()
             moved = time.perf_counter()
             while _channels:
-                if _advance():
+                if advance():
                     moved = time.perf_counter()
                 else:
                     _sleep(time.perf_counter() - moved)

@@ -68,6 +68,11 @@ class Cuts(NamedTuple):
                 yield owner, piece, turned
 
 
+def rounds(steps: int, depth: int | None) -> int:
+    """How many rounds share some steps evenly."""
+    return -(-steps // (depth or steps))
+
+
 def depth(layout: Layout, form: Form) -> int | None:
     """The most steps between exchanges, or None if there are none. The same on every rank.
 

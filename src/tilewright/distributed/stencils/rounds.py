@@ -41,7 +41,7 @@ def _round(
     if model.local.size * steps >= ATTENDED_UPDATES:
         transfers.in_background()
     else:  # One look sets them off, and they go as far as the transport takes them by itself.
-        transfers.wait_until(iter((False, True)).__next__)
+        transfers.advance()
     deferred.value = [deferred.run(do_block, halos.inner)]
     transfers.wait(moving)
     deferred.value += [deferred.run(do_rim, part, arrays) for part, arrays in zip(halos.rim, windows, strict=True)]
@@ -85,7 +85,7 @@ class Rounds:
     def advance(self, first_step: int, steps: int) -> Reductions:
         model, work = self._model, self._work
         with model.group.moving("iterate") as deferred:
-            for left in range(-(-steps // (self._depth or steps)), 0, -1):
+            for left in range(parts.rounds(steps, self._depth), 0, -1):
                 count = steps // left
                 do_block, do_rim = (partial(do, first_step, count) for do in (self._do_block, self._do_rim))
                 _round(model, deferred, work.form, count, [*self._present, *work.fixed], do_block, do_rim)

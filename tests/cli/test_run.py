@@ -1,6 +1,7 @@
 """`tilewright run` behaves as `python` does, but for the products."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -144,3 +145,25 @@ def test_what_cannot_be_honoured_is_refused(start, arguments, variables, cause):
     output, errors, status = finish(start("import numpy; print('ran')", *RUN, *arguments, **variables))
     assert (output, status) == ("", 2)
     assert cause in errors
+
+
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("sys.stderr.close(); sys.exit(7)", 7), ("1 / 0", 1)])
+def test_profile_ends_with_the_share_and_leaves_status_and_output_alone(start, ending, status):
+    script = f"""
+        import sys, numpy as np
+        for _ in range(3):
+            print((np.ones((2, 2)) @ np.ones(2))[0], *sys.argv[1:])
+        {ending}
+    """
+    out, err, code = finish(start(script, *RUN, "--profile", "tools/program.py", "--profile"))
+    assert (out, code) == ("2.0 --profile\n" * 3, status)
+    assert re.search(r"^tools/program.py:4 +3 ", err, re.MULTILINE)
+    assert re.search(r"\ntilewright took .* of the program's .*: \d+\.\d%\n\Z", err)
+
+
+@pytest.mark.parametrize("imports", ["os, subprocess, sys", "numpy, os, subprocess, sys"])
+def test_profile_reports_once_whatever_children_the_program_has(start, imports):
+    script = f"import {imports}; subprocess.run([sys.executable, '-c', 'import numpy']); os.fork() and os.wait()"
+    out, err, code = finish(start("", *RUN, "--profile", "-c", script))
+    assert (out, code, err.count("tilewright took")) == ("", 0, 1)
+    assert err.endswith(": 0.0%\n")

@@ -10,7 +10,7 @@ from tilewright.jit.routines import routine
 from tilewright.jit.system import c_call, nanoseconds
 from tilewright.jit.values import INDEX, Number, Pointer, Value, Variable, constant
 from tilewright.measure import events
-from tilewright.measure.events import BUSY, KERNEL, TASKS, THREADS
+from tilewright.measure.events import CALLING, IDLE, KERNEL, STATE, TASKS, THREADS, TIMED
 
 
 def _is_watched() -> Value:
@@ -28,7 +28,7 @@ def call_is_awaited() -> Value:
     with when(_is_watched()):
         awaited.set(1)
         with when((words := _words()) != 0):
-            awaited.set(1 - Pointer.at(words).to(INDEX)[BUSY])
+            awaited.set((Pointer.at(words).to(INDEX)[STATE] == IDLE).convert(INDEX))
     return awaited != 0
 
 
@@ -36,6 +36,8 @@ def call_is_awaited() -> Value:
 def _note(began: Value, tasks: Value, threads: Value) -> None:
     with when((address := _words()) != 0):
         words = Pointer.at(address).to(INDEX)
+        with when(words[STATE] == CALLING):
+            words[STATE], words[KERNEL], words[TASKS] = TIMED, 0, 0
         words[KERNEL] += nanoseconds() - began
         with when(tasks > words[TASKS]):
             words[TASKS], words[THREADS] = tasks, threads

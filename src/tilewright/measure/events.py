@@ -10,12 +10,13 @@ the phases of any inside it are its own. Generated code times its kernels itself
 import ctypes
 import functools
 import os
+import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import perf_counter_ns
-from types import FrameType
+from types import CodeType
 from typing import Any, Literal, Protocol, TypeVar, cast
 
 import numpy as np
@@ -24,9 +25,12 @@ Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Part = Literal["compile", "copy_in", "kernel", "copy_out", "communication"]
 Signature = tuple[Any, ...]  # cheap to make and to hash; see `workloads`
+Key = tuple[int, int, str, Signature, int, int]  # the caller's code and place, name, signature, tasks, threads
 
-BUSY, KERNEL, TASKS, THREADS = range(4)  # the words that a thread shares with generated code
-_CLEAR = memoryview(bytes(4 * 8)).cast("q")
+STATE, KERNEL, TASKS, THREADS = range(4)  # the words that a thread shares with generated code
+IDLE, CALLING, TIMED = range(3)  # the states; only in the last do the other words belong to the present call
+_WORDS = struct.Struct("4q")
+_BATCH = 256
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 
 
@@ -41,10 +45,8 @@ class Marks:
 
 
 class Listener(Protocol):
-    def add(
-        self, key: tuple[Any, ...], site: FrameType, total: int, kernel: int, covered: int, marks: Marks | None
-    ) -> None:
-        """The key is the site's identity in two numbers, the name, the signature, and the CPU's tasks and threads."""
+    def add(self, key: Key, code: CodeType, total: int, kernel: int, covered: int, marks: Marks | None) -> None:
+        """Times are in nanoseconds. `covered` is the time since the last event in which any thread was calling."""
 
 
 profiles: list[Listener] = []
@@ -63,24 +65,42 @@ class _Thread(threading.local):
     marks: Marks | None = None
 
     def __init__(self) -> None:
-        address = _libc.pthread_getspecific(words_key) or _libc.calloc(len(_CLEAR), 8)
+        address = _libc.pthread_getspecific(words_key) or _libc.calloc(1, _WORDS.size)
         _libc.pthread_setspecific(words_key, ctypes.c_void_p(address))
-        self.words = memoryview((ctypes.c_char * _CLEAR.nbytes).from_address(address)).cast("B").cast("q")
+        self.words = memoryview((ctypes.c_char * _WORDS.size).from_address(address)).cast("B").cast("q")
 
 
 thread = _Thread()
+_log: list[tuple[Any, ...]] = []
 _running = 0  # calls, in all threads
 _uncounted_since = 0  # so that time in which several threads were calling counts once
 
 
 def listen(profile: Listener, on: bool) -> None:
     with lock:
+        deliver()
         profiles.append(profile) if on else profiles.remove(profile)
         is_watched.value = bool(profiles)
 
 
+def deliver() -> None:
+    """Tell the profiles of the logged calls. Each kernel empties the caches, so this is far cheaper in batches."""
+    with lock:
+        batch = _log[:]
+        del _log[: len(batch)]
+        for code, place, name, signature, total, covered, words, marks in batch:
+            state, kernel, tasks, threads = _WORDS.unpack(words)
+            if state != TIMED:
+                if not marks:  # No phase ran: the call was refused, or left to NumPy.
+                    continue
+                kernel = tasks = threads = 0
+            key = id(code), place, name, signature, tasks, threads  # To hash code takes as long as the code is.
+            for profile in profiles:
+                profile.add(key, code, total, kernel, covered, marks)
+
+
 def in_call() -> int:
-    return thread.words[BUSY]
+    return thread.words[STATE]
 
 
 def call(
@@ -90,33 +110,35 @@ def call(
     arguments: tuple[Any, ...],
     keywords: dict[str, Any],
 ) -> Result:
-    """Run the function as one event. It is none if no phase ran, as when it was refused or left to NumPy."""
+    """Run the function as one event, of the nearest caller outside tilewright and NumPy."""
     global _running, _uncounted_since
     words, result, began = thread.words, None, perf_counter_ns()
     try:
         if not _running:
             _uncounted_since = began
         _running += 1
-        words[:] = _CLEAR
-        words[BUSY] = 1
+        words[STATE] = CALLING
         result = function(*arguments, **keywords)
         return result
     finally:
         _running -= 1
-        words[BUSY] = 0
         if marks := thread.marks:
             thread.marks = None
-        ended, (_, kernel, tasks, threads) = perf_counter_ns(), words
-        if tasks or marks:
+        try:
+            timed = words.tobytes()
+        finally:  # Ctrl-C must not leave the thread in a call.
+            words[STATE] = IDLE
+        ended = perf_counter_ns()
+        covered, _uncounted_since = ended - _uncounted_since, ended
+        try:
+            site = sys._getframe(2)
+        except ValueError:  # It was called from C, as at exit.
             site = sys._getframe(1)
-            while (code := site.f_code).co_filename.startswith(_LIBRARIES) and (caller := site.f_back):
-                site = caller
-            # To hash code, or to find a frame's line, takes as long as the code is.
-            key = id(code), site.f_lasti, name, sign(arguments, keywords, result), tasks, threads
-            with lock:
-                covered, _uncounted_since = ended - _uncounted_since, ended
-                for profile in profiles:
-                    profile.add(key, site, ended - began, kernel, covered, marks)
+        while (code := site.f_code).co_filename.startswith(_LIBRARIES) and (caller := site.f_back):
+            site = caller
+        _log.append((code, site.f_lasti, name, sign(arguments, keywords, result), ended - began, covered, timed, marks))
+        if len(_log) >= _BATCH:
+            deliver()
 
 
 def _marks() -> Marks | None:

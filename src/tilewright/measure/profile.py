@@ -3,13 +3,13 @@
 import math
 import time
 from collections import Counter
-from types import FrameType
-from typing import Any, Self
+from types import CodeType
+from typing import Self
 
 from tilewright.machine import launch
 from tilewright.measure import events, sites, workloads
 from tilewright.measure.display import duration
-from tilewright.measure.events import Marks
+from tilewright.measure.events import Key, Marks
 from tilewright.measure.sites import Site
 
 MOST_TALLIES = 1024  # before they are folded into their sites
@@ -20,8 +20,8 @@ MOST_KINDS = 6  # of shapes, and of launches, that a site lists by name
 class _Tally:
     """Calls that are alike in all but their times, which are in nanoseconds. It is quick to add to."""
 
-    def __init__(self, site: FrameType) -> None:
-        self.code, self.line = site.f_code, site.f_lineno  # While the code is held, no other can take its identity.
+    def __init__(self, code: CodeType) -> None:
+        self.code = code  # While the code is held, no other can take its identity.
         self.calls = self.total = self.kernel = self.greatest = 0
         self.least = math.inf
         self.parts, self.bytes, self.grid = Counter[str](), Counter[str](), (0, 0)
@@ -31,7 +31,7 @@ class Profile:
     """The calls that any thread of this process makes while the `with` block runs. Entering again adds to them."""
 
     def __init__(self) -> None:
-        self._tallies: dict[tuple[Any, ...], _Tally] = {}
+        self._tallies: dict[Key, _Tally] = {}
         self._sites: dict[tuple[str, int, str], Site] = {}
         self._covered, self._elapsed = 0, 0.0
         self._began: float | None = None
@@ -55,12 +55,14 @@ class Profile:
     @property
     def seconds(self) -> float:
         """Those of them in which some thread was in tilewright."""
+        events.deliver()
         return min(self._covered / 1e9, self.elapsed)
 
     @property
     def sites(self) -> list[Site]:
         """The costliest first."""
         with events.lock:
+            events.deliver()
             self._fold()
             return sorted(self._sites.values(), key=lambda site: -site.total)
 
@@ -81,14 +83,12 @@ class Profile:
         share = self.seconds / elapsed if elapsed else 0
         return f"tilewright took {duration(self.seconds)} of {whole}'s {duration(elapsed)}: {share:.1%}"
 
-    def add(
-        self, key: tuple[Any, ...], site: FrameType, total: int, kernel: int, covered: int, marks: Marks | None
-    ) -> None:
+    def add(self, key: Key, code: CodeType, total: int, kernel: int, covered: int, marks: Marks | None) -> None:
         """Hear of one call from `events`, under its lock."""
         if not (tally := self._tallies.get(key)):
             if len(self._tallies) >= MOST_TALLIES:
                 self._fold()
-            tally = self._tallies[key] = _Tally(site)
+            tally = self._tallies[key] = _Tally(code)
         self._covered += covered
         tally.calls += 1
         tally.total += total
@@ -105,9 +105,9 @@ class Profile:
 
     def _fold(self) -> None:
         tallies, self._tallies = self._tallies, {}
-        for (_, _, name, signature, tasks, threads), tally in tallies.items():
+        for (_, offset, name, signature, tasks, threads), tally in tallies.items():
             text, work, unit = workloads.describe(signature)
-            place = tally.code.co_filename, tally.line, name
+            place = tally.code.co_filename, _line(tally.code, offset), name
             if place not in self._sites and len(self._sites) >= MOST_SITES:
                 place = "(other sites)", 0, "products" if unit == "FLOP" else "others"
             site = self._sites.setdefault(place, Site(*place))
@@ -121,6 +121,10 @@ class Profile:
                 site.bytes[part] += moved
             _count(site.shapes, text, "other shapes", tally.calls)
             _count(site.launches, _geometry(tally.grid, tasks, threads), "other launches", tally.calls)
+
+
+def _line(code: CodeType, offset: int) -> int:
+    return next((line for start, stop, line in code.co_lines() if start <= offset < stop), None) or 0
 
 
 def _count(counts: dict[str, int], text: str, otherwise: str, calls: int) -> None:

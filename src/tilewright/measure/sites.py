@@ -12,7 +12,7 @@ PARTS: tuple[Part, ...] = get_args(Part)
 _MOVING: tuple[Part, ...] = ("copy_in", "copy_out", "communication")
 _HEADINGS = ("site", "calls", "total", "least", "mean", "greatest", "rate")
 _FIGURES = range(1, len(_HEADINGS))
-_WIDTH, _SITE_WIDTH = 100, 32
+_WIDTH = 80
 
 
 @dataclass
@@ -50,11 +50,15 @@ class Site:
 
 def as_text(sites: Sequence[Site]) -> str:
     """A line of figures for each site, with its details below."""
-    rows = [(_shortened(_place(site)), *_figures(site)) for site in sites]
-    heading, *lines = text_table(rows, _HEADINGS, _FIGURES).split("\n")
-    blocks = [heading]
+    heading, *lines = text_table(list(map(_figures, sites)), _HEADINGS[1:], range(len(_FIGURES))).split("\n")
+    room = min(_WIDTH - len(heading) - 2, max(len(_place(site)) for site in sites))
+    blocks = [f"{_HEADINGS[0]:{room}}  {heading}"]
     for line, site in zip(lines, sites, strict=True):
-        blocks += [line, *_filled(_workload(site)), *_filled(_split(site))]
+        blocks += [
+            f"{_shortened(_place(site), room):{room}}  {line}",
+            *_filled(_workload(site)),
+            *_filled(_split(site)),
+        ]
     return "\n".join(blocks)
 
 
@@ -75,8 +79,13 @@ def _folder() -> str:
         return ""
 
 
-def _shortened(place: str) -> str:
-    return place if len(place) <= _SITE_WIDTH else "..." + place[3 - _SITE_WIDTH :]
+def _shortened(place: str, room: int) -> str:
+    """A long path loses its start. A name that is too long even by itself gets a line of its own."""
+    if len(place) <= room:
+        return place
+    if len(os.path.basename(place)) + 3 <= room:
+        return "..." + place[3 - room :]
+    return _shortened(place, _WIDTH) + "\n" + " " * room if room < _WIDTH else place
 
 
 def _figures(site: Site) -> list[str]:

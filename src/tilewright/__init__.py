@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.acceleration import accelerate
 from tilewright.devices import DeviceError
+from tilewright.explanation import explain
 from tilewright.measure.profile import profile
 from tilewright.measure.verification import verify
 from tilewright.products import gemm, matmul
@@ -16,6 +17,7 @@ __all__ = [
     "accelerate",
     "config",
     "counters",
+    "explain",
     "gemm",
     "index",
     "matmul",

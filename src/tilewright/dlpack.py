@@ -15,7 +15,7 @@ def is_foreign(x: Any) -> bool:
 
 def gpu_index(x: Any) -> int | None:
     """The number of the CUDA GPU that holds x, or None for anything else."""
-    if _is_tensor(x):
+    if is_tensor(x):
         return x.get_device() if x.is_cuda else None
     kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (None, None)
     return index if kind in (CUDA, CUDA_MANAGED) else None
@@ -34,7 +34,7 @@ def view(x: Any, writing: bool = False) -> Any:
     """The memory of a foreign array on the host, as a NumPy array. Anything else passes through."""
     if not is_foreign(x):
         return x
-    if _is_tensor(x):
+    if is_tensor(x):
         x = plain_tensor(x, writing)
     try:
         return np.from_dlpack(x)
@@ -49,7 +49,7 @@ def like(model: Any, result: Any) -> Any:
     return result if library is None or library is _library(result) else library.from_dlpack(result)
 
 
-def _is_tensor(x: Any) -> bool:
+def is_tensor(x: Any) -> bool:
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 

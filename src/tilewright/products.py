@@ -16,7 +16,7 @@ from tilewright.measure.shapes import product_shape
 _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
 
 
-def _holder(*operands: Any) -> str | None:
+def holder_of(*operands: Any) -> str | None:
     """The back end whose device holds one of the operands, if any does."""
     others = [x for x in operands if not isinstance(x, np.ndarray)]
     if any(map(is_opencl, others)):
@@ -66,16 +66,22 @@ def matmul(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Any:
             return matmul_gufunc()(a, b)
         if type(out) is np.ndarray:
             return matmul_gufunc()(a, b, out)
+    return route(matmul_gufunc, a, b, out, **keywords)
+
+
+def route(gufunc: Callable[[], np.ufunc], a: Any, b: Any, out: Any, /, **keywords: Any) -> Any:
+    """Hand a `matmul` to whatever serves its operands. On the CPU that is `gufunc()`."""
+    chosen = settings.current()
     operands = (a, b, *out) if isinstance(out, tuple) else (a, b, out)
     if taker := _taker("__tilewright_matmul__", *operands):
         return taker(a, b, out, **keywords)
-    holder = _holder(*operands)
+    holder = holder_of(*operands)
     if not holder and len(operands) == 3 and any(map(dlpack.is_foreign, operands)):
-        return _through_dlpack(lambda *arrays: matmul(*arrays, **keywords), *operands)
+        return _through_dlpack(lambda *arrays: route(gufunc, *arrays, **keywords), *operands)
     if holder or chosen.device != "cpu":
         return _products_on(holder or chosen.device).matmul(a, b, out, chosen, **keywords)
     # Another library's arrays know `np.matmul` by identity, and would refuse our gufunc.
-    return (np.matmul if overrides_ufuncs(*operands) else matmul_gufunc())(a, b, out=out, **keywords)
+    return (np.matmul if overrides_ufuncs(*operands) else gufunc())(a, b, out=out, **keywords)
 
 
 def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -> Any:
@@ -92,7 +98,7 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
             raise TypeError(f"gemm: {name} must be a single number, not {type(factor).__name__}")
     if c is None and beta != 0:
         raise ValueError(f"gemm: beta is {beta}, but there is no c to scale")
-    chosen, holder = settings.current(), _holder(a, b, c)
+    chosen, holder = settings.current(), holder_of(a, b, c)
     if not holder and any(map(dlpack.is_foreign, (a, b, c))):
         return _through_dlpack(lambda a, b, c: gemm(a, b, c, alpha, beta), a, b, c)
     beta = 0 if beta == 0 else beta  # of whatever type, it only says that c is not read

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.measure.events import Part, note_bytes, phase, profiles
+from tilewright.measure.launches import announce
 
 Anything = TypeVar("Anything")
 Buffer = TypeVar("Buffer")
@@ -112,6 +113,7 @@ def multiply(
     if alpha == 0:
         a, b = a[..., :0], b[..., :0, :]
     a, b = (x.copy() if np.may_share_memory(x, c) else x for x in (a, b))
+    announce("block", block)
     device = marked(device)
     a_blocks, b_blocks = _Operand(device, a), _Operand(device, b)
     running: tuple[Buffer, ...] = ()

@@ -12,7 +12,7 @@ import triton
     triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0",
     reason="Triton 3.6's interpreter cannot loop to a run-time bound with NumPy 2.4",
 )
-@pytest.mark.parametrize("name", ["test_kernels.py", "stencils/test_sweeps.py"])
+@pytest.mark.parametrize("name", ["test_kernels.py", "test_explanations.py", "stencils/test_sweeps.py"])
 def test_the_kernel_tests_pass_in_tritons_interpreter(name):
     # Triton chooses between compiling and interpreting when it is imported, hence the second process.
     tests = Path(__file__).parent / name

@@ -19,7 +19,9 @@ from tilewright.cpu.stacks import Batch, multiply_stack
 from tilewright.cpu.staging import finish, multiply_staged
 from tilewright.cpu.sweeper import sweep_region
 from tilewright.cpu.tiles import Content, Order, Panel, Tile
+from tilewright.cpu.tuning import Form
 from tilewright.cpu.update import update
+from tilewright.jit import Routine
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
@@ -46,12 +48,26 @@ def program(plan: Plan) -> Any:
     if isinstance(kernel, Tile):
         _describe_packed(record, plan, plan.method, kernel)
     elif isinstance(kernel, Batch):
-        record.task, record.kernels.whole = sweep_region.address(False), multiply_stack.address(kernel)
+        record.task, record.kernels.whole = sweep_region.address(False), _address(kernel)
     else:
         _describe_direct(record, plan, plan.method, kernel)
     if plan.staging:
         _describe_staging(record, plan.staging, kernel.isa)
     return record
+
+
+def main_kernel(kernel: Tile | Sweep | Batch, form: Form | None = None) -> tuple[Routine[..., Any], *tuple[Any, ...]]:
+    """The routine that does the arithmetic away from the edges, and then its variant."""
+    if isinstance(kernel, Tile):
+        return (guard.multiply_guarded, kernel, form) if form else (multiply_panels, kernel, kernel)
+    if isinstance(kernel, Batch):
+        return multiply_stack, kernel
+    return multiply_dots if kernel.dots else multiply_rows, kernel
+
+
+def _address(kernel: Tile | Sweep | Batch, form: Form | None = None) -> int:
+    routine, *variant = main_kernel(kernel, form)
+    return routine.address(*variant)
 
 
 def _shape(problem: Problem) -> tuple[Any, ...]:
@@ -61,7 +77,7 @@ def _shape(problem: Problem) -> tuple[Any, ...]:
 def _describe_direct(record: Any, plan: Plan, method: Method, sweep: Sweep) -> None:
     b, size, packs = plan.problem.b, sweep.format.size, sweep.loads is Loads.PACKED
     record.task, record.chunk = sweep_region.address(packs), method.chunk
-    record.kernels.whole = (multiply_dots if sweep.dots else multiply_rows).address(sweep)
+    record.kernels.whole = _address(sweep)
     record.b.tile_step, record.b.ahead = sweep.columns * b.column, method.ahead
     one_block = plan.tasks == 1 and method.kc >= plan.problem.k and plan.nc >= plan.problem.n and not plan.staging
     record.brief = one_block and not packs and plan.problem.count * method.cycles < _BRIEF_CYCLES
@@ -94,10 +110,10 @@ def _packing(plan: Plan, method: Method, panel: Panel, side: Side, lines: Steps)
 
 def _micro_kernel(method: Method, tile: Tile, rows: int, columns: int) -> int:
     part = tile.covering(rows, columns)
+    if part == tile:
+        return _address(tile, method.form)
     if not method.form:
         return multiply_panels.address(tile, part)
-    if part == tile:
-        return guard.multiply_guarded.address(tile, method.form)
     return guard.multiply_unpaired.address(tile, part)  # half a tile is too few accumulators to pair
 
 

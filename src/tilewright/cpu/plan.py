@@ -51,14 +51,17 @@ class Plan:
         return regions * pieces(self.problem.count, self.batch)
 
 
+def context_of(settings: Settings, processor: Processor, hot: bool = False) -> Context:
+    isa = processor.instruction_set(settings.isa)
+    return Context(isa, tuning.core(processor), processor.l2_bytes, settings.arithmetic, hot)
+
+
 def choose(problem: Problem, settings: Settings, processor: Processor, hot: bool = False) -> list[Plan]:
     """The plans that together make the product, in order. `settings.threads` must be a number.
 
     A `hot` product has outlasted its plan's patience.
     """
-    context = Context(
-        processor.instruction_set(settings.isa), tuning.core(processor), processor.l2_bytes, settings.arithmetic, hot
-    )
+    context = context_of(settings, processor, hot)
     problem, threads = problem.simplified(), settings.threads or 1
     levels = strassen_levels(problem, context.core) if settings.arithmetic == "fast" else 0
     if not levels:

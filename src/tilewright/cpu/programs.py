@@ -4,10 +4,11 @@ import ctypes
 import mmap
 import random
 from dataclasses import replace
+from typing import Any
 
 from tilewright import settings
 from tilewright.cpu import launch, methods, plan
-from tilewright.cpu.direct import multiply_rows
+from tilewright.cpu.direct import Sweep, multiply_rows
 from tilewright.cpu.formats import FORMATS
 from tilewright.cpu.problem import Problem, Steps
 from tilewright.cpu.records import Job, Packing, Program, Shape
@@ -65,24 +66,34 @@ def forget() -> None:
 cores.on_change.append(forget)
 
 
+def tiny_sweep(key: Any) -> Sweep | None:
+    """The kernel for a `Key.layout` that needs no plan, under the current settings."""
+    format, isa = FORMATS[key.format], this_processor().instruction_set(settings.current().isa)
+    return methods.general_sweep(format, isa) if methods.is_tiny(key.shape, format.size) else None
+
+
+def plans_for(key: Any, hot: bool) -> list[plan.Plan]:
+    """The plans for any other, likewise."""
+    shape, format, chosen = key.shape, FORMATS[key.format], settings.current()
+    a, b, c = (Steps(0, stack.step, stack.row_step, stack.column_step) for stack in (shape.a, shape.b, shape.c))
+    symmetric = bool(key.same_data) and shape.m == shape.n and a == b.transposed and not key.reads_c
+    problem = Problem(format, shape.count, shape.m, shape.k, shape.n, a, b, c, bool(key.reads_c), symmetric)
+    arithmetic = "classical" if key.part == CLASSICAL else chosen.arithmetic
+    chosen = replace(chosen, threads=chosen.threads or cores.default_threads(), arithmetic=arithmetic)
+    return plan.choose(problem, chosen, this_processor(), hot)
+
+
 @phase("compile")
 def _write_program(key_address: int, program_address: int) -> None:
     """The cache's miss, which generated code calls with the GIL held."""
-    key, chosen = Key.layout.from_address(key_address), settings.current()
-    shape, format = key.shape, FORMATS[key.format]
-    if methods.is_tiny(shape, format.size):
-        sweep = methods.general_sweep(format, this_processor().instruction_set(chosen.isa))
+    key = Key.layout.from_address(key_address)
+    if sweep := tiny_sweep(key):
         program = Program.layout(
-            kernels=(multiply_rows.address(sweep),), b=Packing.layout(tile_step=sweep.columns * format.size)
+            kernels=(multiply_rows.address(sweep),), b=Packing.layout(tile_step=sweep.columns * sweep.format.size)
         )
     else:
-        a, b, c = (Steps(0, stack.step, stack.row_step, stack.column_step) for stack in (shape.a, shape.b, shape.c))
-        symmetric = bool(key.same_data) and shape.m == shape.n and a == b.transposed and not key.reads_c
-        problem = Problem(format, shape.count, shape.m, shape.k, shape.n, a, b, c, bool(key.reads_c), symmetric)
-        arithmetic = "classical" if key.part == CLASSICAL else chosen.arithmetic
-        chosen = replace(chosen, threads=chosen.threads or cores.default_threads(), arithmetic=arithmetic)
         hot = Program.layout.from_address(program_address).patience == 1
-        plans, part = plan.choose(problem, chosen, this_processor(), hot), max(key.part, 0)
+        plans, part = plans_for(key, hot), max(key.part, 0)
         program = launch.program(plans[part])
         program.then = (part + 1) % len(plans)
     ctypes.memmove(program_address, ctypes.byref(program), ctypes.sizeof(program))

@@ -62,8 +62,12 @@ class DistributedArray:
     def __tilewright_matmul__(self, a: Any, b: Any, out: Any = None, **keywords: Any) -> Any:
         from tilewright.distributed.products import summa
 
-        refusal = "matmul: distributed arrays take no out and no other keyword" if out is not None or keywords else None
-        return summa.multiply(self.group, a, b, refusal)
+        return summa.multiply(self.group, a, b, _refusal(out, keywords))
+
+    def __tilewright_explain__(self, a: Any, b: Any, out: Any = None, **keywords: Any) -> Any:
+        from tilewright.distributed import explaining
+
+        return explaining.product(self.group, a, b, _refusal(out, keywords))
 
     def __tilewright_gemm__(self, a: Any, b: Any, *_: Any) -> Any:
         from tilewright.distributed.products import summa
@@ -80,6 +84,11 @@ class DistributedArray:
         from tilewright.distributed.stencils import calls
 
         return calls.iterate(self, prepare)
+
+    def __stencil_explain__(self, prepare: Any, iterates: bool, describe: Any) -> Any:
+        from tilewright.distributed import explaining
+
+        return explaining.stencil(self, prepare, iterates, describe)
 
     def gather(self) -> NDArray[Any] | None:
         """The whole array on rank 0, and None on the others."""
@@ -109,6 +118,10 @@ class DistributedArray:
         from tilewright.distributed import files  # which makes arrays
 
         files.save(self, path)
+
+
+def _refusal(out: Any, keywords: dict[str, Any]) -> str | None:
+    return "matmul: distributed arrays take no out and no other keyword" if out is not None or keywords else None
 
 
 def alike(operation: str, what: str, values: Sequence[Any]) -> Any:

@@ -58,6 +58,11 @@ class Routine(Generic[Parameters, Result]):
         with compiler.lock:
             return compiler.assembly(self._module(variant), _instruction_set(variant))
 
+    def llvm_ir(self, *variant: Hashable) -> str:
+        """One variant as it is written, before LLVM's passes."""
+        with compiler.lock:
+            return str(self._module(variant))
+
     def _module(self, variant: tuple[Hashable, ...]) -> ir.Module:
         module = ir.Module(compiler.unique_name(self._write.__name__))
         signature = ir.FunctionType(native_type(self._returns) or VOID, map(native_type, self._run_time))

@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from tilewright.devices import DeviceError
 from tilewright.measure.events import launched
+from tilewright.measure.launches import announce
 from tilewright.measure.shapes import Shape, spell
 from tilewright.opencl import kernels, plan, runtime
 from tilewright.opencl.limits import Limits
@@ -43,6 +44,7 @@ class Chain:
     def copy(self, source: View, target: View) -> View:
         """Convert the elements of one view into another of its shape, which is returned."""
         if 0 not in target.shape:
+            announce("copy", (target.shape, source.dtype, target.dtype))
             kernel = runtime.kernel(self.queue, kernels.conversion(source.dtype.name, target.dtype.name), "convert")
             group = min(plan.DOTS_GROUP, self.limits.work_items[0], self._group_limit(kernel, self.limits))
             for x, y in _stacks(source, target):
@@ -92,6 +94,7 @@ class Chain:
                 break
             limits = dataclasses.replace(limits, work_group=allowed)
         self.plans.append(chosen)
+        announce("kernel", (chosen, problem, self.queue.device))
         if chosen.transposed:
             a, b, c = b.transposed, a.transposed, c.transposed
         sizes = map(_long, (*c.shape, k, *chosen.block))

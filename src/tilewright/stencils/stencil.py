@@ -155,6 +155,10 @@ class Stencil:
             tuple(results), done, work.traced.result(reductions) if done else None, converged, work.is_finite
         )
 
+    def takes(self, name: str) -> bool:
+        """Whether the function has a parameter of this name."""
+        return name in self._names
+
     def _bind(self, values: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter, in order."""
         rest = self._names[len(values) :]

@@ -14,6 +14,7 @@ import numpy as np
 from tilewright import dlpack, streaming
 from tilewright.expression import Form
 from tilewright.measure.events import phase
+from tilewright.measure.launches import announce
 from tilewright.streaming import Index, Shape, Slab
 from tilewright.sweeps import reductions
 from tilewright.sweeps.evolution import Evolution
@@ -71,6 +72,7 @@ class Hosted(Generic[Grid]):
         device, arrays = self.device, [*inputs, *outputs]
         shape = arrays[0].shape
         slabs, overlapping = _slabs(form, shape, self._rows_that_fit(arrays))
+        announce("slabs", len(slabs))
         within = [slice(points.start, points.stop) for points in form.region(shape)[1:]]
         parts: list[tuple[float, ...]] = []
         running: list[tuple[Slab, list[Grid], Pending]] = []

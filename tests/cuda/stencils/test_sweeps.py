@@ -6,6 +6,7 @@ from device_sweeps import *  # noqa: F403
 from device_sweeps import assert_same, normal
 
 import tilewright as tw
+from tilewright import dlpack
 from tilewright.cuda.stencils import launch
 from tilewright.cuda.stencils.grids import Grid
 from tilewright.expression import Constant, Form, Load
@@ -44,3 +45,16 @@ def test_tensors_that_cannot_be_swept_are_refused(place):
         assign(x[:1].expand(150), x)
     with pytest.raises(TypeError, match="bfloat16"):
         assign(x, x.bfloat16())
+
+
+def test_explain_shows_the_kernels_code_and_leaves_the_output(place, monkeypatch):
+    @tw.stencil
+    def shift(x, y):
+        x[0, 0] = y[0, 1]
+
+    x, y, texts, real = place(np.zeros((9, 9))), place(np.ones((9, 9))), [], launch.source
+    monkeypatch.setattr(dlpack, "gpu_index", lambda x: 0)
+    monkeypatch.setattr(launch, "source", lambda *arguments: texts.append(real(*arguments)) or texts[-1])
+    launch.forget(), launch.kernel.cache_clear()
+    assert [tw.explain(shift, x, y).code()] == texts
+    assert not x.any()

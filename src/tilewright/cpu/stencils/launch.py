@@ -84,6 +84,7 @@ class Launch:
         chosen = (
             plan.evolution_plan(problem, steps, plan.TUNING) if steps > 1 else plan.sweep_plan(problem, plan.TUNING)
         )
+        self.kernel, self.plan = replace(kernel, looks_ahead=chosen.looks_ahead), chosen
         wraps = [mode == "wrap" for mode in by_loop(form.modes, "")]
         rows = zip(problem.shape, chosen.zones, (1, 1, kernel.lanes), chosen.tile, chosen.skew, wraps, strict=True)
         self._program = Program.layout(
@@ -94,7 +95,7 @@ class Launch:
             depth=chosen.depth,
             threads=chosen.threads,
             releases_gil=math.prod(shape) * steps > _BRIEF_UPDATES,
-            kernel=update_box.address(replace(kernel, looks_ahead=chosen.looks_ahead)),
+            kernel=update_box.address(self.kernel),
             lanes=kernel.lanes,
             arrays=len(kernel.dtypes),
             levels=levels,
@@ -215,17 +216,30 @@ class Evolution:
         self._arrays = (*grids, *memory.new_grids(grids[0].shape, self._rotation.layouts), *fixed)
 
     def advance(self, first_step: int, steps: int) -> tuple[float, ...]:
-        """Only the last step reduces. It is a sweep of its own, so that its sums have the bits of a single call's."""
-        form, rotation = self._form, self._rotation
         reductions: tuple[float, ...] = ()
-        arrays, each = rotation.arrange(self._arrays), len(form.inputs) + len(form.outputs)
+        arrays = self.arranged()
         while steps:
-            count = 1 if self._age < rotation.odd_steps else max(steps - bool(form.reductions), 1)
-            typical = arrays[min(self._age, rotation.levels) * each :][:each]
-            run = launch_for(form if count == steps else _without_reductions(form), typical, rotation.levels, count)
+            run, count = self.next_launch(arrays, self._age, steps)
             reductions = run(arrays, self.scalars, first_step, self._age, count)
             first_step, self._age, steps = first_step + count, self._age + count, steps - count
         return reductions
+
+    def arranged(self) -> tuple[np.ndarray, ...]:
+        """The arrays of each step in turn, until they repeat."""
+        return self._rotation.arrange(self._arrays)  # type: ignore[no-any-return]
+
+    def next_launch(
+        self, arrays: Sequence[np.ndarray], age: int, steps: int
+    ) -> tuple[Callable[..., tuple[float, ...]], int]:
+        """What runs after `age` steps with `steps` to go, and how many it takes.
+
+        Only the last step reduces. It is a sweep of its own, so that its sums have the bits of a single call's.
+        """
+        form, rotation = self._form, self._rotation
+        each = len(form.inputs) + len(form.outputs)
+        count = 1 if age < rotation.odd_steps else max(steps - bool(form.reductions), 1)
+        typical = arrays[min(age, rotation.levels) * each :][:each]
+        return launch_for(form if count == steps else _without_reductions(form), typical, rotation.levels, count), count
 
     def grids(self) -> list[np.ndarray]:
         numbers = self._rotation.grids(self._age)

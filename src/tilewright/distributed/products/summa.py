@@ -18,11 +18,8 @@ from tilewright.distributed.products.space import Face, Form, Space, volume
 from tilewright.distributed.transfers import Transfer
 
 
-def multiply(group: Group, a: Any, b: Any, refusal: str | None = None) -> Any:
-    """`a @ b` as a distributed array or, for two vectors, as a number on every rank.
-
-    A `refusal` on any rank is raised on all.
-    """
+def agreed(group: Group, a: Any, b: Any, refusal: str | None) -> tuple[Space, Block]:
+    """The product's space and this rank's block of zeros for the result, once every rank's checks have passed."""
     made: list[Any] = []
 
     def prepare() -> tuple[Form, Form]:
@@ -43,12 +40,21 @@ def multiply(group: Group, a: Any, b: Any, refusal: str | None = None) -> Any:
     for name, forms in zip("AB", zip(*group.agree("matmul", prepare), strict=True), strict=True):
         alike("matmul", name, forms)
     space, c = made
+    return space, c
+
+
+def multiply(group: Group, a: Any, b: Any, refusal: str | None = None) -> Any:
+    """`a @ b` as a distributed array or, for two vectors, as a number on every rank.
+
+    A `refusal` on any rank is raised on all.
+    """
+    space, c = agreed(group, a, b, refusal)
     if not space.c.shape:
         return _dot(group, space, a, b)
     with group.moving("matmul") as deferred:
         if volume(space.whole):
             blocks = (Block(x.local, x.region) for x in (a, b))
-            _Sweep(group, schedule.plan(space, group.size), deferred, *blocks, c).run()
+            Sweep(group, schedule.plan(space, group.size), deferred, *blocks, c).run()
         result: Any = deferred.run(np.asarray, c.values, space.c.dtype)
     return DistributedArray(group, space.c.shape, result)
 
@@ -67,7 +73,7 @@ class _Side(NamedTuple):
     visitors: list[int]
 
 
-class _Sweep:
+class Sweep:
     def __init__(self, group: Group, plan: Schedule, deferred: Deferred, *blocks: Block) -> None:
         self.group, self.plan, self.deferred = group, plan, deferred
         self.a, self.b, self.c = (

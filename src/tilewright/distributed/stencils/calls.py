@@ -16,8 +16,12 @@ from tilewright.stencils.work import Iteration, Prepare, Sweep
 Work = TypeVar("Work", Sweep, Iteration)
 
 
+def agreed_sweep(model: DistributedArray, prepare: Prepare[Sweep]) -> Sweep:
+    return _agreed(model, "a stencil", prepare, lambda work: ({"step": work.step}, None))[0]
+
+
 def sweep(model: DistributedArray, prepare: Prepare[Sweep]) -> Any:
-    work, _ = _agreed(model, "a stencil", prepare, lambda work: ({"step": work.step}, None))
+    work = agreed_sweep(model, prepare)
     return work.traced.result(rounds.sweep(model, work))
 
 

@@ -12,6 +12,7 @@ from pyopencl.array import Array as Grid
 
 from tilewright.expression import Form
 from tilewright.measure.events import phase
+from tilewright.measure.launches import announce
 from tilewright.opencl import runtime
 from tilewright.opencl.stencils import launch
 from tilewright.streaming import Index, Shape, Slab
@@ -49,6 +50,7 @@ class Sweeper:
         return launch.copy(self.kernels, grid)
 
     def upload(self, array: Array) -> Grid:
+        announce("upload", array.nbytes)
         grid = self.empty(array.shape, array)
         if array.size:
             with self._mapped(grid, cl.map_flags.WRITE_INVALIDATE_REGION) as memory:
@@ -56,6 +58,7 @@ class Sweeper:
         return grid
 
     def download(self, grid: Grid, index: Index, array: Array) -> None:
+        announce("download", array.nbytes)
         with self._mapped(grid, cl.map_flags.READ) as memory:
             np.copyto(array, memory[index])
 

@@ -12,6 +12,7 @@ from pyopencl.array import Array
 
 from tilewright.expression import Form
 from tilewright.measure.events import launched, phase
+from tilewright.measure.launches import announce
 from tilewright.opencl import runtime
 from tilewright.opencl.limits import Limits
 from tilewright.opencl.stencils import formula
@@ -71,6 +72,7 @@ def start(
             break
         limits = replace(limits, work_group=allowed)
 
+    announce("kernel", (launch, queue.device))
     totals = launch.plan.totals
     parts = [total.empty(launch.groups) for total in totals]
     buffers = [cl.Buffer(queue.context, cl.mem_flags.WRITE_ONLY, part.nbytes) for part in parts]

@@ -1,0 +1,47 @@
+"""Make a `tw.matmul` call into a stand-in for its output, and hand what was launched to the device's module."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilewright import contract, dlpack, products, settings
+from tilewright.devices import is_opencl
+from tilewright.explanation import cpu_products, rehearsal, stand_ins
+from tilewright.explanation.report import Explanation
+from tilewright.measure.launches import listening
+from tilewright.measure.shapes import spell
+
+
+def explain(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Explanation:
+    out = contract.only_output(out)
+    for x in (a, b, out):
+        if hasattr(type(x), "__tilewright_explain__"):
+            return x.__tilewright_explain__(a, b, out, **keywords)  # type: ignore[no-any-return]
+    a, b, out = stand_ins.host_view(a), stand_ins.host_view(b), stand_ins.host_view(out, writing=True)
+    device = _device(a, b, out)
+    if device == "cpu" and products.overrides_ufuncs(a, b, out):
+        why = "an operand has an __array_ufunc__ of its own, which takes over the call"
+        return Explanation(f"{type(a).__name__} @ {type(b).__name__}", "its own library", "not tilewright's", why)
+    if device == "cuda":  # Any keyword avoids a shortcut to cuBLAS, which has the same plan and announces nothing.
+        keywords.setdefault("casting", "same_kind")
+    out, a, b = stand_ins.moved(out, (a, b))
+    with np.errstate(all="ignore"), rehearsal.listening() as loop, listening() as heard:
+        c = products.route(rehearsal.gufunc, a, b, out, **keywords)
+
+    if device == "cpu":
+        found = cpu_products.describe(loop, a, b, c)
+    else:
+        from tilewright.explanation import devices
+
+        found = devices.product(device, heard)
+    return replace(found, call=f"{_named(a)} @ {_named(b)}")
+
+
+def _device(*arrays: Any) -> str:
+    return products.holder_of(*arrays) or settings.current().device.partition(":")[0]
+
+
+def _named(x: Any) -> str:
+    x = x if is_opencl(x) or dlpack.gpu_index(x) is not None else np.asarray(x)
+    return f"{spell(tuple(x.shape))} {contract.dtype_name(x.dtype)}"

@@ -33,6 +33,7 @@ def calls(n, side):
     """Products of n x n matrices, and stencils on grids of this side."""
     random = np.random.default_rng(0).standard_normal
     a, b, c, u, v = random((n, n)), random((n, n)), np.empty((n, n)), random((side, side)), np.empty((side, side))
+    half = u[: side // 2, : side // 2].copy()
     assert tw.verify(a, b, tw.matmul(a, b))
     return {
         f"matmul {n}": lambda: tw.matmul(a, b),
@@ -40,7 +41,7 @@ def calls(n, side):
         f"@ {n}": lambda: a @ b,
         f"dot {n}": lambda: np.dot(a, b),
         f"heat {side}": lambda: heat(v, u),
-        f"iterate {side}": lambda: heat.iterate(u, steps=4),
+        f"iterate {side // 2}": lambda: heat.iterate(half, steps=5),
     }
 
 
@@ -49,6 +50,12 @@ def seconds(run, count):
     for _ in range(count):
         run()
     return (time.perf_counter() - began) / count
+
+
+def wall_time(run):
+    began = time.perf_counter()
+    _result = run()  # To free it is no part of the call.
+    return time.perf_counter() - began
 
 
 def warm(run):
@@ -65,7 +72,7 @@ def measure(name, run, budget):
         for on in (turn % 2 == 0, turn % 2 == 1):
             began = time.perf_counter()
             with profile if on else nullcontext():  # whose end does the sums that were put off, and so is timed too
-                wall += on * count * seconds(run, count)
+                wall += on * sum(wall_time(run) for _ in range(count))
             times[on].append((time.perf_counter() - began) / count)
     off = statistics.median(times[False])
     cost = statistics.median(on / off for on, off in zip(times[True], times[False], strict=True)) - 1
@@ -78,7 +85,7 @@ def measure(name, run, budget):
 def profiling_on(device, budget):
     print(f"{device:22}{'off, us':>10}{'cost, us':>10}{'cost':>8}{'parts':>8}")
     with tw.accelerate() if device == "cpu" else tw.config(device=device):
-        for n, side in ((4, 16), (230, 1024), (640, 2000)):
+        for n, side in ((4, 16), (220, 1100), (640, 2000)):
             for name, run in calls(n, side).items():
                 if device == "cpu" or not name.startswith(("@", "dot")):
                     measure(name, run, budget)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import threading
 import time
 import tracemalloc
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.measure import profile
+from tilewright.measure import ledger, profile
 
 A = np.random.default_rng(0).standard_normal((128, 128))
 SMALL = A[:3, :3]
@@ -59,6 +60,27 @@ def test_one_line_keeps_its_shapes_and_dtypes_apart():
         for number in np.random.default_rng(0).permutation([0] * 10 + [1] * 20 + [2] * 30):
             tw.matmul(*operands[number])
     assert p.sites[0].shapes == {"2x3 @ 3 float64": 10, "3x2 @ 2 float64": 20, "2x3 @ 3 float32": 30}
+
+
+def test_repeats_are_told_apart_by_steps_keywords_and_lists():
+    with tw.profile() as p:
+        for n in [1, 2, 2, 2, 1, 3] * 3:
+            heat.iterate(A, steps=n)
+            heat(new=np.zeros((3, n + 2)), old=A[:3, : n + 2])
+            tw.matmul([1.0] * n, [1.0] * n)
+    assert [list(site.shapes.values()) for site in p.sites] == [[6, 9, 3]] * 3
+
+
+def test_more_kinds_of_call_than_slots_are_all_counted_and_no_reference_is_lost():
+    a, out, lines = SMALL.copy(), SMALL.copy(), 2 * ledger.SLOTS
+    code = compile("for _ in range(3): tw.matmul(a, a, out)\n" * lines, "<many>", "exec")
+    names = {"tw": tw, "a": a, "out": out}
+    before = [sys.getrefcount(x) for x in (a, out, code)]
+    with tw.profile() as p:
+        for _ in range(2):
+            exec(code, names)
+    assert {site.line: site.calls for site in p.sites} == dict.fromkeys(range(1, lines + 1), 6)
+    assert [sys.getrefcount(x) for x in (a, out, code)] == before
 
 
 def test_only_the_first_call_compiles_and_the_rate_leaves_that_out():

@@ -66,7 +66,7 @@ class UfuncRedirect(Interception):
 
     def answer(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Only a profile brings a call here. Made again from inside, it passes the gate."""
-        return call(self._name, workloads.product, self.target, arguments, keywords)
+        return NotImplemented if in_call() else call(self._name, workloads.product, self.target, arguments, keywords)
 
     def possible(self) -> bool:
         """Try it out: NumPy must call a loop that we put in, and with the arguments that ours expect."""

@@ -3,13 +3,15 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from types import CodeType
 from typing import Self
 
 from tilewright.machine import launch
-from tilewright.measure import events, sites, workloads
+from tilewright.measure import ledger, sites, workloads
 from tilewright.measure.display import duration
-from tilewright.measure.events import Key, Marks
+from tilewright.measure.events import Marks
+from tilewright.measure.ledger import Key
 from tilewright.measure.sites import Site
 
 MOST_TALLIES = 1024  # before they are folded into their sites
@@ -39,12 +41,12 @@ class Profile:
     def __enter__(self) -> Self:
         if self._began is not None:
             raise RuntimeError("this profile is already running: call tw.profile() again for another")
+        ledger.listen(self, on=True)
         self._began = time.perf_counter()
-        events.listen(self, on=True)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        events.listen(self, on=False)
+        ledger.listen(self, on=False)
         self._elapsed, self._began = self.elapsed, None
 
     @property
@@ -55,14 +57,14 @@ class Profile:
     @property
     def seconds(self) -> float:
         """Those of them in which some thread was in tilewright."""
-        events.deliver()
+        ledger.deliver()
         return min(self._covered / 1e9, self.elapsed)
 
     @property
     def sites(self) -> list[Site]:
         """The costliest first."""
-        with events.lock:
-            events.deliver()
+        with ledger.lock:
+            ledger.deliver()
             self._fold()
             return sorted(self._sites.values(), key=lambda site: -site.total)
 
@@ -83,20 +85,18 @@ class Profile:
         share = self.seconds / elapsed if elapsed else 0
         return f"tilewright took {duration(self.seconds)} of {whole}'s {duration(elapsed)}: {share:.1%}"
 
-    def add(self, key: Key, code: CodeType, total: int, kernel: int, covered: int, marks: Marks | None) -> None:
-        """Hear of one call from `events`, under its lock."""
+    def add(self, key: Key, code: CodeType, figures: Sequence[int], marks: Marks | None) -> None:
+        """Hear of calls from the `ledger`, under its lock."""
+        calls, total, kernel, covered, least, greatest = figures
         if not (tally := self._tallies.get(key)):
             if len(self._tallies) >= MOST_TALLIES:
                 self._fold()
             tally = self._tallies[key] = _Tally(code)
         self._covered += covered
-        tally.calls += 1
+        tally.calls += calls
         tally.total += total
         tally.kernel += kernel
-        if total < tally.least:
-            tally.least = total
-        if total > tally.greatest:
-            tally.greatest = total
+        tally.least, tally.greatest = (min(tally.least, least), max(tally.greatest, greatest))
         if marks:
             for sums, amounts in ((tally.parts, marks.nanoseconds), (tally.bytes, marks.bytes)):
                 for part in amounts:
@@ -113,7 +113,7 @@ class Profile:
             site = self._sites.setdefault(place, Site(*place))
             site.calls += tally.calls
             site.total += tally.total / 1e9
-            site.least, site.greatest = min(site.least, tally.least / 1e9), max(site.greatest, tally.greatest / 1e9)
+            site.least, site.greatest = (min(site.least, tally.least / 1e9), max(site.greatest, tally.greatest / 1e9))
             site.work, site.unit = site.work + work * tally.calls, unit or site.unit
             for part, nanoseconds in (*tally.parts.items(), ("kernel", tally.kernel)):
                 site.parts[part] += nanoseconds / 1e9

@@ -1,7 +1,7 @@
 """What a profiled call worked on, and how much work that was.
 
-Every call makes a signature, so that is only a tuple. Its first item is the function that turns the others into a
-`Workload`, which happens once for each signature.
+A signature is only a tuple, whose first item is the function that turns the others into a `Workload`. Whatever it
+reads of NumPy's arrays must also be in the digest by which `jit/stopwatch` knows a repeated call.
 """
 
 import math

@@ -229,7 +229,7 @@ def test_threads_multiply_at_once(put):
         (lambda x: tw.matmul(x, x, axes=[]), TypeError, "not axes"),
         (lambda x: tw.matmul(x, x, restrided(x, 0, 8)), ValueError, "share memory"),
         (lambda x: tw.matmul(x, x, read_only(x)), ValueError, "read-only"),
-        (lambda x: tw.matmul(x, restrided(x, 12, 8)), ValueError, "aligned"),
+        (lambda x: tw.matmul(x, restrided(x, 12, 8)), ValueError, "whole elements"),
         (lambda x: tw.matmul(x, restrided(x, 64, 8)), ValueError, "leave its buffer"),
     ],
 )

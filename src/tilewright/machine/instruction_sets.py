@@ -32,7 +32,7 @@ INSTRUCTION_SETS = {
             "avx512", "x86_64", ("avx512f", "avx512vl", "avx512dq", "avx512bw", "bmi2"), 64, 32, ("avx512vnni",)
         ),
         InstructionSet("avx2", "x86_64", ("avx2", "fma", "f16c"), 32, 16),
-        InstructionSet("neon", "aarch64", ("neon",), 16, 32),
+        InstructionSet("neon", "aarch64", (), 16, 32),  # which every such CPU has, whatever /proc/cpuinfo shows
         GENERIC,
     )
 }

@@ -2,7 +2,7 @@
 
 import typer
 
-from tilewright.cli import bench, compare, info, multiply, run
+from tilewright.cli import bench, check, compare, info, multiply, run
 
 app = typer.Typer(
     help="Fast, verified matrix multiplication.",
@@ -11,6 +11,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(bench.bench)
+app.command()(check.check)
 app.command()(compare.compare)
 app.command()(info.info)
 app.command()(multiply.multiply)

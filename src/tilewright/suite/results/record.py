@@ -49,6 +49,7 @@ class Result:
     device: str = "cpu"
     threads: int | None = None
     core: int | None = None  # the one to which it was pinned
+    peer: str | None = None  # the host at the other end of a link
     parameters: dict[str, Any] = field(default_factory=dict)  # figures are comparable only where these are equal
     intensity: float | None = None  # operations for each byte of memory traffic that it cannot avoid
     floor: float | None = None  # the worst figure that passes

@@ -1,0 +1,109 @@
+"""Keep one device busy for a long time, with its memory full, and check every product.
+
+Memory is filled with copies of A, which take turns. A burst adds up several products in C, so that one comparison
+vouches for them all and the device seldom waits for it.
+"""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import psutil
+
+from tilewright.machine import gpus
+from tilewright.machine.memory import available_memory
+from tilewright.measure.verification import verify
+from tilewright.products import gemm
+from tilewright.suite.check.on_cpu import BEYOND_ROUNDING, operands
+from tilewright.suite.check.on_devices import open_device
+from tilewright.suite.check.sampling import Order, expect_same
+from tilewright.suite.check.schema import memory_bytes
+from tilewright.suite.results.record import Reading, Run
+
+_BURST_SECONDS, _LONGEST_BURST = 0.5, 256
+_READINGS, _LONGEST_GAP = 300, 60  # about so many in all, but never more seconds apart than this
+_OTHER_MATRICES = 6  # A and B, C in two places, its verified copy, and a multiple of A
+_CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "cpu_thermal")
+
+
+class _Cpu:
+    """The host as a `streaming.Device`."""
+
+    upload, start = staticmethod(np.copy), staticmethod(gemm)
+
+    def download(self, buffer: np.ndarray, block: np.ndarray) -> None:
+        block[...] = buffer
+
+    def wait(self) -> None:
+        pass
+
+
+def burn(order: Order, tell: Callable[[Reading | None], object]) -> Run:
+    """`tell` gets each reading, and None as a sign of life."""
+    result, parameters = order.result, order.result.parameters
+    device: Any
+    device, room = (_Cpu(), available_memory()) if result.device == "cpu" else open_device(result.device, "float32")
+    a, b = operands(parameters["size"], parameters["dtype"])
+    count = max(1, min(memory_bytes(parameters["memory"], room), room) // a.nbytes - _OTHER_MATRICES)
+    copies = []
+    with ThreadPoolExecutor(result.threads) as pool:  # Many threads reach every NUMA node. A GPU is one thread's.
+        for copy in (pool.map if result.threads else map)(device.upload, itertools.repeat(a, count)):
+            copies.append(copy)
+            tell(None)
+    c = np.full_like(a, np.nan)
+    y, z = device.upload(b), device.upload(c)
+
+    def burst(x: Any, length: int) -> float:
+        began = time.perf_counter()
+        for number in range(length):
+            device.start(x, y, z, 1, 1 if number else 0)
+        device.wait()
+        return (time.perf_counter() - began) / length
+
+    burst(copies[0], 1)
+    length = min(int(min(_BURST_SECONDS, order.seconds / 8) / burst(copies[0], 1)), _LONGEST_BURST, len(a) // 8)
+    length = 1 << (length // 2).bit_length()  # a power of two, by which A scales exactly
+    burst(copies[0], length)
+    device.download(z, verified := np.empty_like(c))
+    order.verify(verified, lambda c: verify(length * a, b, c), BEYOND_ROUNDING)
+
+    sense, began, last, times = _sensors(result.device), time.monotonic(), 0.0, []
+    for x in itertools.cycle(copies):
+        times.append(burst(x, length))
+        if (now := time.monotonic() - began) >= min(last + min(order.seconds / _READINGS, _LONGEST_GAP), order.seconds):
+            reading: Reading | None = Reading(round(now, 3), result.figure_of(statistics.mean(times)), **sense())
+            last, times = now, []
+        else:
+            reading = None
+        device.download(z, c)
+        expect_same(c, verified)
+        tell(reading)
+        if now >= order.seconds:
+            break
+    for x in copies:
+        device.download(x, c)
+        expect_same(c, a)
+        tell(None)
+    return Run("verified")
+
+
+def _sensors(device: str) -> Callable[[], dict[str, Any]]:
+    if device.startswith("cuda"):
+        with suppress(Exception):  # Sensors are no part of the verdict.
+            return gpus.Card(gpus.uuids()[int(device.partition(":")[2])]).sensors
+    return _cpu_sensors if device == "cpu" else dict
+
+
+def _cpu_sensors() -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    with suppress(Exception):
+        found["mhz"] = round(psutil.cpu_freq().current) or None
+    with suppress(Exception):
+        chips = psutil.sensors_temperatures()
+        found["celsius"] = max(each.current for name in _CPU_SENSORS for each in chips.get(name, ()))
+    return found

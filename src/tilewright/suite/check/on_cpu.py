@@ -1,0 +1,98 @@
+"""The workloads on the CPU. Each makes one run under the current settings, or raises."""
+
+import functools
+import inspect
+import os
+from typing import Any
+
+import numpy as np
+
+from tilewright.cpu.peak import peak_workload
+from tilewright.machine.processor import this_processor
+from tilewright.measure.verification import verify
+from tilewright.products import matmul
+from tilewright.stencils import index, stencil
+from tilewright.suite import bench, stencil_bench
+from tilewright.suite.check.plan import STENCILS
+from tilewright.suite.check.sampling import Order, repeat, samples, taken
+from tilewright.suite.results.record import Run
+
+BEYOND_ROUNDING = "the product's error is more than rounding can explain"
+_PIECE = 1 << 16  # elements that are verified at a time
+
+
+@functools.lru_cache(1)
+def operands(side: int, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    return bench.Case(side, side, side, dtype).operands()
+
+
+def peak(order: Order) -> Run:
+    """Each chain is multiplied by 1 + factor in every round, so its end is known in closed form."""
+    result, threads = order.result, order.result.threads or 1
+    isa, dtype = this_processor().instruction_set(result.parameters["isa"]), np.dtype(result.parameters["dtype"])
+    spin, operations = peak_workload(isa, dtype, threads)
+    result.work = operations / 1e9
+    numbers = inspect.getclosurevars(spin).nonlocals["numbers"]
+    factor, starts, totals = numbers[0].astype(float), numbers[1:-threads].astype(float), numbers[-threads:]
+    rounds = operations // (2 * starts.size * threads)
+    expected = starts.sum(axis=0) * np.exp(rounds * np.log1p(factor))
+
+    def is_right(values: np.ndarray) -> Any:
+        return np.allclose(values, expected, rtol=rounds * np.finfo(dtype).eps, atol=0) and (values == values[0]).all()
+
+    return repeat(order, spin, lambda: taken(totals), is_right, "the sums of the multiply-adds are wrong")
+
+
+@stencil
+def _number(x: Any, y: Any) -> None:
+    x[0] = 0
+    y[0] = index(0)
+
+
+def bandwidth(order: Order) -> Run:
+    """Sums of whole numbers are exact, so the last result vouches for every call."""
+    x, y = (np.empty(order.result.parameters["bytes"] // 8) for _ in range(2))
+    _number(x, y)  # Each thread is the first to touch its part, which puts that on its own NUMA node.
+    calls = 0
+
+    def call() -> None:
+        nonlocal calls
+        stencil_bench.stream(x, y)
+        calls += 1
+
+    def is_right(sums: np.ndarray) -> bool:
+        pieces = ((first, sums[first : first + _PIECE]) for first in range(0, len(sums), _PIECE))
+        return all(np.array_equal(piece, calls * np.arange(first, first + len(piece))) for first, piece in pieces)
+
+    call()
+    run = Run("verified", samples=samples(order, call))
+    order.verify(x, is_right, "the sums that were streamed through memory are wrong")
+    return run
+
+
+def product(order: Order) -> Run:
+    if order.result.core is not None:
+        os.sched_setaffinity(0, {order.result.core})
+    a, b = operands(order.result.parameters["size"], order.result.parameters["dtype"])
+    c = np.full_like(a, np.nan)
+    return repeat(order, lambda: matmul(a, b, c), lambda: taken(c), lambda c: verify(a, b, c), BEYOND_ROUNDING)
+
+
+def steps(order: Order) -> Run:
+    name, side, count, dtype = (order.result.parameters[key] for key in ("stencil", "size", "steps", "dtype"))
+    function, start = (
+        getattr(stencil_bench, name),
+        stencil_bench.Case(name, (side,) * STENCILS[name][0], count, dtype).grid(),
+    )
+    ours, last = stencil(function), {}
+
+    def call() -> None:
+        last["grid"] = ours.iterate(start, steps=count).grid
+
+    is_right = functools.partial(stencil_bench.steps_are_right, function, start, count)
+    return repeat(order, call, lambda: last.pop("grid"), is_right, "the grid differs from NumPy's")
+
+
+WORKLOADS = {"peak": peak, "bandwidth": bandwidth, "stencil": steps} | dict.fromkeys(
+    ("product", "scaling", "core"), product
+)

@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.measure.events import Part, note_bytes, phase, profiles
+from tilewright.measure.events import note_bytes, phase, profiles
 from tilewright.measure.launches import announce
 
 Anything = TypeVar("Anything")
@@ -24,7 +24,6 @@ Index = tuple[slice, ...]
 
 # Two blocks of each array, and room for a third in the form that the kernel wants.
 COPIES = 3
-_PHASES: dict[str, Part] = {"empty": "copy_in", "copy": "kernel", "start": "kernel", "wait": "kernel"}
 
 
 class Device(Protocol[Buffer]):
@@ -50,8 +49,19 @@ class _Marked:
         self._device = device
 
     def __getattr__(self, name: str) -> Any:
-        found, part = getattr(self._device, name), _PHASES.get(name)
-        return phase(part)(found) if part else found
+        return getattr(self._device, name)
+
+    @phase("copy_in")
+    def empty(self, *arguments: Any) -> Any:
+        return self._device.empty(*arguments)
+
+    @phase("kernel")
+    def start(self, *arguments: Any) -> Any:
+        return self._device.start(*arguments)
+
+    @phase("kernel")
+    def wait(self) -> None:
+        self._device.wait()
 
     @phase("copy_in")
     def upload(self, array: NDArray[Any]) -> Any:

@@ -61,8 +61,17 @@ class Marks:
     def __init__(self) -> None:
         self.nanoseconds: dict[Part, int] = {}
         self.bytes: dict[Part, int] = {}
-        self.timed = 0  # nanoseconds in all phases
+        self._timed = 0  # nanoseconds in all phases
         self.grid = (0, 0)  # the largest launch on a device: how many groups, and the threads of each
+
+    def clock(self) -> int:
+        """It skips the phases that have ended, so none counts twice."""
+        return perf_counter_ns() - self._timed
+
+    def end(self, part: Part, began: int) -> None:
+        own = perf_counter_ns() - self._timed - began
+        self._timed += own
+        self.nanoseconds[part] = self.nanoseconds.get(part, 0) + own
 
 
 class _Thread(threading.local):
@@ -84,11 +93,11 @@ def in_call() -> int:
 
 def _marks() -> Marks | None:
     """Those of this thread's call, if it is in one."""
-    if not profiles or not in_call():
+    if not profiles or not (words := thread.words)[BUSY]:
         return None
-    if not thread.words[MARKED]:
+    if not words[MARKED]:
         thread.marks = Marks()
-        thread.words[MARKED] = True
+        words[MARKED] = True
     return thread.marks
 
 
@@ -103,21 +112,24 @@ class phase:
     def __enter__(self) -> None:
         self._marks = marks = _marks()
         if marks:
-            self._began = perf_counter_ns() - marks.timed
+            self._began = marks.clock()
 
     def __exit__(self, *exception: object) -> None:
         if marks := self._marks:
-            part, own = self._part, perf_counter_ns() - marks.timed - self._began
-            marks.timed += own
-            marks.nanoseconds[part] = marks.nanoseconds.get(part, 0) + own
+            marks.end(self._part, self._began)
 
     def __call__(self, function: Function) -> Function:
+        part = self._part
+
         @functools.wraps(function)
         def marked(*arguments: Any, **keywords: Any) -> Any:
-            if not profiles:
+            if not (profiles and (marks := _marks())):
                 return function(*arguments, **keywords)
-            with phase(self._part):
+            began = marks.clock()
+            try:
                 return function(*arguments, **keywords)
+            finally:
+                marks.end(part, began)
 
         return cast(Function, marked)
 

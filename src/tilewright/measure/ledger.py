@@ -24,7 +24,7 @@ _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirna
 
 class Listener(Protocol):
     def add(self, key: Key, code: CodeType, figures: Sequence[int], marks: Marks | None) -> None:
-        """The figures are the number of calls, and then their total, kernel, covered, least and greatest nanoseconds."""
+        """The figures are a count of calls, and their total, kernel, covered, least and greatest nanoseconds."""
 
 
 slots = (ctypes.c_int64 * 7 * SLOTS)()  # each a digest and six figures
@@ -76,7 +76,7 @@ def record(name: str, sign: Sign, values: tuple[Any, ...], keywords: dict[str, A
             if type(result) is tuple or _is_plain(result):  # A stencil's reductions are not in its signature.
                 _vacate(number := digest % SLOTS)
                 _holders[number] = key, code
-                slots[number][:] = digest, 0, 0, 0, 0, sys.maxsize, 0
+                slots[number][:] = [digest, 0, 0, 0, 0, sys.maxsize, 0]
 
 
 def _is_plain(x: Any) -> bool:

@@ -5,8 +5,8 @@ and sends the one after, so the device holds two. All state belongs to the call,
 """
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -55,7 +55,7 @@ class Hosted(Generic[Grid]):
     """Serves one call."""
 
     def __init__(self, device: Sweeper[Grid]) -> None:
-        self.device = streaming.marked(device)
+        self.device, self._unmarked = streaming.marked(device), device
 
     def view(self, x: Any, writing: bool) -> Array:
         return np.asarray(dlpack.view(x, writing))
@@ -119,11 +119,16 @@ class Hosted(Generic[Grid]):
         if self._rows_that_fit([*grids, *fixed, *grids[: len(form.outputs)]]) < len(grids[0]):
             return Evolution(form, grids, fixed, scalars, self.sweep, self.copy, nullcontext, lambda number, grid: grid)
 
-        @phase("kernel")
+        @contextmanager
+        def placed() -> Iterator[None]:
+            """One phase for many steps costs less than one for each."""
+            with device.placed(), phase("kernel"):
+                yield
+
         def sweep(
             form: Form, inputs: Sequence[Grid], outputs: Sequence[Grid], scalars: Sequence[float], step: int
         ) -> tuple[float, ...]:
-            return device.start(form, [*inputs, *outputs], scalars, step, None)()
+            return self._unmarked.start(form, [*inputs, *outputs], scalars, step, None)()
 
         def export(number: int, grid: Grid) -> Array:
             device.wait()
@@ -132,7 +137,7 @@ class Hosted(Generic[Grid]):
             return array
 
         start, constant = list(map(device.upload, grids)), list(map(device.upload, fixed))
-        return Evolution(form, start, constant, scalars, sweep, device.copy, device.placed, export)
+        return Evolution(form, start, constant, scalars, sweep, device.copy, placed, export)
 
     def _rows_that_fit(self, arrays: Sequence[Array]) -> int:
         return self.device.points_that_fit([x.itemsize for x in arrays]) // max(1, math.prod(arrays[0].shape[1:]))

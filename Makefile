@@ -4,7 +4,7 @@ BIN := .venv/bin
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 # The real components that the tests start, under Debian's names.
-PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge linux-perf
+PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge linux-perf chromium
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: bench benchmarks test test-numpy test-gpu lint packages
@@ -23,6 +23,7 @@ benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/stencils.py
 	-$(FAIR) $(BIN)/python benchmarks/opencl_products.py
 	-$(FAIR) $(BIN)/python benchmarks/opencl_stencils.py
+	-$(BIN)/python benchmarks/report_fleet.py
 	-$(FAIR) $(BIN)/python benchmarks/distributed_products.py
 	-$(FAIR) $(BIN)/mpiexec -n 2 $(BIN)/python benchmarks/distributed_stencils.py
 

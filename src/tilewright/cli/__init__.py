@@ -2,7 +2,7 @@
 
 import typer
 
-from tilewright.cli import bench, check, compare, info, multiply, run
+from tilewright.cli import bench, check, compare, info, multiply, report, run
 
 app = typer.Typer(
     help="Fast, verified matrix multiplication.",
@@ -15,6 +15,7 @@ app.command()(check.check)
 app.command()(compare.compare)
 app.command()(info.info)
 app.command()(multiply.multiply)
+app.command()(report.report)
 app.command(context_settings=run.CONTEXT)(run.run)
 
 

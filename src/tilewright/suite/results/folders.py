@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
 from tilewright import storage
 from tilewright.suite.results import record
@@ -14,14 +16,23 @@ SUFFIX = ".check.json"
 EXPECTED = "expected-hosts.txt"  # one name a line
 
 
+class _Check(Protocol):
+    started: datetime
+    job_hosts: list[str]
+
+
+Kept = TypeVar("Kept", bound=_Check)  # a record, or as much of one as its reader needs
+
+
 @dataclass
-class Fleet:
-    histories: dict[str, list[Record]] = field(default_factory=dict)  # by host, oldest first
+class Fleet(Generic[Kept]):
+    histories: dict[str, list[Kept]] = field(default_factory=dict)  # by host, oldest first
     expected: set[str] = field(default_factory=set)
     unreadable: list[str] = field(default_factory=list)  # for each such file, its name and the cause
+    empty: list[Path] = field(default_factory=list)  # the folders that hold no record
 
     @property
-    def records(self) -> list[Record]:
+    def records(self) -> list[Kept]:
         """Each host's newest."""
         return [self.histories[host][-1] for host in sorted(self.histories, key=natural_order)]
 
@@ -49,21 +60,29 @@ def expect(folder: Path, hosts: Iterable[str]) -> None:
         file.write("".join(f"{name}\n" for name in names).encode())
 
 
-def gather(paths: Sequence[Path]) -> Fleet:
+def gather(paths: Sequence[Path]) -> Fleet[Record]:
     """The records in these folders and files."""
-    fleet = Fleet()
+    return gather_as(paths, lambda found, file: found)
+
+
+def gather_as(paths: Sequence[Path], keep: Callable[[Record, Path], Kept]) -> Fleet[Kept]:
+    """The same, holding only what `keep` makes of each, since a large fleet's samples fill gigabytes."""
+    fleet: Fleet[Kept] = Fleet()
     files: dict[Path, Path] = {}
     for path in paths:
         with storage.naming(path):
             inside = [path] if path.is_file() else sorted(x for x in path.iterdir() if x.name.endswith(SUFFIX))
         files |= {file.resolve(): file for file in inside}
         fleet.expected |= _expected(path)
+        if not inside:
+            fleet.empty.append(path)
     for file in files.values():
         try:
             found = record.read(file)
-            fleet.histories.setdefault(found.host, []).append(found)
         except (OSError, ValueError) as error:
             fleet.unreadable.append(str(error))
+        else:
+            fleet.histories.setdefault(found.host, []).append(keep(found, file))
     for history in fleet.histories.values():
         history.sort(key=lambda each: each.started.timestamp())
     return fleet

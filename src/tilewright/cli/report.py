@@ -1,0 +1,38 @@
+"""`tilewright report`: the verdict on folders of records, and a page that shows why."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilewright.cli.status import BAD_INPUT, refusing_bad_input
+
+
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of records, or single records.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The page to write.", show_default="report.html in DIR")
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(help="Also write every host's figures to this CSV file.")] = None,
+    write_floors: Annotated[
+        Path | None, typer.Option(help="Write the hosts' suite to this file, with floors that they all clear.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
+) -> None:
+    """Judge the records of `tilewright check`, and write an HTML page.
+
+    The exit status is 0 if every host passed, 1 if one failed, and 3 if evidence is lacking or a host is an outlier.
+    """
+    from tilewright.suite.report import exports, outputs
+    from tilewright.suite.report.assessment import assess
+
+    with refusing_bad_input():
+        files = outputs.Outputs(output, csv, write_floors, folders)
+        assessment = assess(folders)
+    typer.echo(json.dumps(exports.as_data(assessment)) if as_json else exports.as_text(assessment))
+    written = True
+    for line, succeeded in files.write(assessment):
+        typer.echo(line if succeeded else f"tilewright: {line}", err=as_json or not succeeded)
+        written &= succeeded
+    raise typer.Exit(assessment.verdict.value or (0 if written else BAD_INPUT))

@@ -1,0 +1,1 @@
+"""What `tilewright report` makes of folders of records: one verdict, a page, a spreadsheet and floors."""

@@ -1,0 +1,138 @@
+"""The verdict on a whole fleet: each host's own, then what only shows when the hosts and folders are seen together."""
+
+import gc
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tilewright.suite.report import peers
+from tilewright.suite.report.hosts import Host, condense
+from tilewright.suite.report.wording import count, moment, number, some
+from tilewright.suite.results import folders
+from tilewright.suite.results.verdict import Finding, Verdict, worst
+
+MOST_LINES = 5  # for one host
+
+
+class Problem(NamedTuple):
+    verdict: Verdict
+    hosts: list[str]  # all that have it; none, if it lies in a file or a folder
+    lines: list[str]
+
+
+@dataclass
+class Assessment:
+    hosts: list[Host]
+    groups: list[peers.Group]
+    silent: list[str]
+    unreadable: list[str]
+    empty: list[Path]
+
+    @property
+    def verdict(self) -> Verdict:
+        lacking = self.silent or self.unreadable or self.empty or not self.hosts
+        return worst([Verdict.UNDECIDED if lacking else Verdict.PASSED, *(host.verdict for host in self.hosts)])
+
+    @property
+    def headline(self) -> str:
+        tally = Counter(host.verdict for host in self.hosts)
+        states = {"failed": Verdict.FAILED, "undecided": Verdict.UNDECIDED, "passed": Verdict.PASSED}
+        counts = {words: tally[state] for words, state in states.items()} | {"sent nothing": len(self.silent)}
+        parts = [f"{count(hosts, 'host')} {words}" for words, hosts in counts.items() if hosts]
+        if len(self.hosts) == 1 and not self.silent:
+            parts = [f"{self.hosts[0].name} {next(filter(counts.get, counts)).replace('undecided', 'is undecided')}"]
+        if self.unreadable:
+            parts.append(f"{count(len(self.unreadable), 'record')} unreadable")
+        if self.empty:
+            parts.append(f"{count(len(self.empty), 'folder')} empty")
+        return ", ".join(parts)
+
+    @property
+    def problems(self) -> list[Problem]:
+        """All that stands between the fleet and a pass, failures first. Hosts with the same story share one."""
+        stories = defaultdict(list)
+        for host in sorted(self.hosts, key=lambda host: host.verdict is not Verdict.FAILED):
+            if host.findings:
+                stories[host.verdict, tuple(_lines(host.findings))].append(host.name)
+        found = [Problem(state, hosts, list(lines)) for (state, lines), hosts in stories.items()]
+        if self.silent:
+            found.append(Problem(Verdict.UNDECIDED, self.silent, ["sent no record that could be read"]))
+        files = [f"unreadable: {cause}" for cause in self.unreadable]
+        files += [f"{folder} holds no record (*{folders.SUFFIX})" for folder in self.empty]
+        return found + [Problem(Verdict.UNDECIDED, [], [line]) for line in files]
+
+    @property
+    def notes(self) -> dict[str, list[str]]:
+        """The hosts that each is about."""
+        hosts = defaultdict(list)
+        for host in self.hosts:
+            for note in host.notes:
+                hosts[note].append(host.name)
+        return hosts
+
+
+def assess(paths: Sequence[Path]) -> Assessment:
+    # Records are millions of small objects without cycles, which the collector would search over and over.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        fleet = folders.gather_as(paths, condense)
+        hosts = fleet.records
+        groups = peers.groups(hosts)
+    finally:
+        if collecting:
+            gc.enable()
+    for host in hosts:
+        host.notes += _past(fleet.histories[host.name][:-1])
+    for group in groups:
+        _find_outliers(group)
+        if len(hosts) > 1:
+            _note_the_uncompared(group)
+    return Assessment(hosts, groups, fleet.silent, fleet.unreadable, fleet.empty)
+
+
+def _past(earlier: list[Host]) -> Iterator[str]:
+    """Wrong results come and go, so a later pass does not clear the hardware."""
+    for check in earlier:
+        if check.wrong:
+            planted = ", under --inject-fault" if "--inject-fault" in check.record.command else ""
+            yield f"an earlier check had a wrong result in {some(check.wrong)}{planted} ({check.file})"
+    if failed := [check for check in earlier if check.verdict is Verdict.FAILED and not check.wrong]:
+        yield f"an earlier check failed, on {moment(failed[-1].started)} ({failed[-1].file})"
+
+
+def _find_outliers(group: peers.Group) -> None:
+    """Being slower than the others proves no fault, and is no pass either."""
+    faulty = {(host.name, finding.result) for host in group.hosts for finding in host.findings}
+    for name, variants in group.variants.items():
+        for workload in variants:
+            typical = f"{number(workload.typical.figure)} on like hosts"
+            for entry in workload.outliers:
+                text = f"an outlier: {number(entry.figure)} {workload.result.unit}, against {typical}"
+                if (entry.host.name, name) not in faulty:
+                    entry.host.findings.append(Finding(Verdict.UNDECIDED, text, name))
+
+
+def _note_the_uncompared(group: peers.Group) -> None:
+    if len(group.hosts) == 1:
+        return group.hosts[0].notes.append(f"compared with no other host, as none has its hardware ({group.hardware})")
+    alone = defaultdict(list)
+    for name, variants in group.variants.items():
+        for workload in variants:
+            if len(workload.entries) == 1 and workload.result.core is None:
+                alone[workload.typical.host.name].append(name)
+    for host in group.hosts:
+        if names := alone.get(host.name):
+            host.notes.append(f"not compared in {some(names)}: no like host has a figure with the same parameters")
+
+
+def _lines(findings: list[Finding]) -> list[str]:
+    results = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: (finding.verdict is not Verdict.FAILED, bool(finding.result))):
+        results[finding.text].append(finding.result)
+    lines = [f"{some(names)}: {text}" if any(names) else text for text, names in results.items()]
+    if len(lines) > MOST_LINES + 1:
+        lines[MOST_LINES:] = [f"and {len(lines) - MOST_LINES} more, which --json and --csv list"]
+    return lines

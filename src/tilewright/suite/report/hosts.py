@@ -1,0 +1,91 @@
+"""One host's record, judged and boiled down to what a report shows."""
+
+import statistics
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tilewright.suite.results import verdict
+from tilewright.suite.results.record import Record, Result
+from tilewright.suite.results.verdict import Finding, Verdict
+
+
+@dataclass(slots=True)
+class Measure:
+    result: Result  # without its runs
+    conditions: bytes  # equal where figures may be compared
+    figures: list[float]  # of the sound runs, worst first
+    figure: float | None
+    phases: dict[str, float]  # the median seconds of each
+    readings: np.ndarray | None  # a row for each moment: seconds, figure, MHz, Celsius and watts, or NaN
+
+
+@dataclass
+class Host:
+    name: str
+    started: datetime
+    job_hosts: list[str]
+    file: Path
+    record: Record  # without its results
+    measures: list[Measure]
+    findings: list[Finding]
+    score: float | None
+    wrong: list[str]  # the names of the results that were
+    notes: list[str] = field(default_factory=list)  # worth knowing, though they leave the verdict alone
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict.worst(finding.verdict for finding in self.findings)
+
+    @property
+    def hardware(self) -> str:
+        """Memory and settings are left out: a host that has lost a module must be compared with those that have not."""
+        cpu = self.record.machine.get("cpu")
+        cpu = cpu if isinstance(cpu, dict) else {}
+        sockets = f"{cpu['sockets']} x " if cpu.get("sockets") not in (None, 1) else ""
+        cores = f", {cpu['cores']} cores" if cpu.get("cores") else ""
+        cards = self._devices("cuda") or self._devices("opencl")
+        gpus = "".join(f", {cards.count(name)} x {name}" for name in sorted(set(cards)))
+        return f"{sockets}{cpu.get('model') or 'Unknown CPU'}{cores}{gpus}"
+
+    def _devices(self, section: str) -> list[str]:
+        found: Any = self.record.machine.get(section)
+        devices = [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
+        return [str(each.get("name")) for each in devices if each.get("type") != "cpu"]
+
+
+def condense(record: Record, file: Path) -> Host:
+    findings, score = verdict.findings(record), verdict.score(record)
+    faulty = {finding.result for finding in findings}
+    suspects = (result for result in record.results if result.name in faulty)
+    wrong = [result.name for result in suspects if any(run.status == "wrong" for run in result.runs)]
+    measures = [_measure(result) for result in record.results]
+    heading = replace(record, results=[])
+    return Host(record.host, record.started, record.job_hosts, file, heading, measures, findings, score, wrong)
+
+
+def _measure(result: Result) -> Measure:
+    figures = sorted(result.figures, reverse=result.speed_over(1, 2) > 1)
+    phases: dict[str, list[float]] = {}
+    readings: list[tuple[Any, ...]] = []
+    for run in result.runs:
+        if run.phases and result.is_sound(run):
+            for phase, seconds in run.phases.items():
+                phases.setdefault(phase, []).extend(seconds)
+        if run.readings:
+            # Each run has a clock of its own, and the runs are laid end to end.
+            begun = readings[-1][0] if readings else 0
+            readings += [(begun + at.seconds, at.figure, at.mhz, at.celsius, at.watts) for at in run.readings]
+    conditions = (result.unit, result.device, result.threads, result.parameters)
+    return Measure(
+        Result(**vars(result) | {"runs": []}),
+        msgspec.json.encode(conditions, order="sorted"),
+        figures,
+        statistics.median(figures) if figures else None,
+        {phase: statistics.median(seconds) for phase, seconds in phases.items() if seconds},
+        np.array(readings, dtype=float) if readings else None,
+    )

@@ -1,0 +1,155 @@
+"""An assessment as one HTML page, with no scripts and nothing to fetch. Its size grows with the hosts' names only."""
+
+import shlex
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib import metadata
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from tilewright.measure.display import duration
+from tilewright.suite.report import charts, wording
+from tilewright.suite.report.assessment import Assessment
+from tilewright.suite.report.hosts import Host
+from tilewright.suite.report.peers import Entry, Group, Workload
+from tilewright.suite.system import prose
+
+MOST_GROUPS = 12  # that get a section each
+MOST_CHARTS = 40  # on the page, beyond the first few of each group
+MOST_OUTLIERS = 40  # in one group's table; the findings name every host
+# What may explain why like hosts run at unlike speeds, by section. An empty tuple stands for the whole of one.
+_TELLING = {
+    "host": ("os", "kernel", "python"),
+    "cpu": ("microcode", "hardware_threads", "max_mhz", "governor", "boost"),
+    "cores": ("usable", "threads"),
+    "memory": ("total_bytes", "transparent_huge_pages"),
+    "cuda": ("driver", "ecc", "power_limit_watts", "pcie_lanes"),
+    **dict.fromkeys(("libraries", "blas", "settings", "variables", "mpi"), ()),
+}
+
+
+class Row(NamedTuple):
+    workload: Workload
+    of_roof: float | None
+    ticks: dict[int, bool]  # where hosts lie, in percent of the typical speed, and whether an outlier is there
+
+
+def render(assessment: Assessment) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else wording.visible(str(value)),
+    )
+    helpers: Any = (wording.number, wording.some, wording.count, wording.moment, duration, prose.size, shlex.join)
+    environment.filters |= {"command" if each is shlex.join else each.__name__: each for each in helpers}
+    shown = assessment.groups[:MOST_GROUPS]
+    return environment.get_template("page.html").render(
+        report=assessment,
+        times=sorted((host.started for host in assessment.hosts), key=lambda time: time.timestamp()),
+        sections=[_section(group, max(MOST_CHARTS // len(shown), 4)) for group in shown],
+        version=metadata.version("tilewright"),
+    )
+
+
+def _section(group: Group, most_charts: int) -> dict[str, Any]:
+    # An outlier is no example of its group.
+    example = min(group.hosts, key=lambda host: len(host.findings))
+    drawn = chain(charts.scalings(group), charts.cores(group))
+    burn_ins = list(islice(charts.burn_ins(group), most_charts))
+    outliers = _outliers(group)
+    scores = sorted(host.score for host in group.hosts if host.score)
+    return {
+        "group": group,
+        "example": example,
+        "charts": [*islice(charts.rooflines(group), most_charts), *islice(drawn, most_charts)],
+        "burn_ins": burn_ins,
+        "more_burn_ins": len(burn_ins) == most_charts,
+        "phased": [workload for workload in group.workloads if sum(workload.typical.measure.phases.values()) > 0],
+        "rows": list(_rows(group)),
+        "outliers": outliers[:MOST_OUTLIERS],
+        "more_outliers": len(outliers[MOST_OUTLIERS:]),
+        "scores": scores and (statistics.median(scores), scores[0], scores[-1], len(scores)),
+        "description": _description(example),
+        "differences": _differences(group.hosts),
+        **_sites(group.hosts),
+    }
+
+
+def _rows(group: Group) -> Iterator[Row]:
+    workloads = [workload for workload in group.workloads if workload.result.core is None]
+    for workload in workloads:
+        of_roof = None
+        if point := charts.place(workload):
+            limit = charts.roof(workloads, workload.result.device).over(charts.dtype_of(workload), point[0])
+            of_roof = point[1] / limit if limit else None
+        ticks = {_percent(workload, entry): False for entry in workload.entries}
+        yield Row(workload, of_roof, ticks | {_percent(workload, entry): True for entry in workload.outliers})
+
+
+def _percent(workload: Workload, entry: Entry) -> int:
+    return round(100 * min(max(workload.share(entry), 0.5), 1.25))
+
+
+def _outliers(group: Group) -> list[tuple[Entry, Workload, int]]:
+    """For each such host, slowest first: its worst result, and how many others it is slow in."""
+    by_host = defaultdict(list)
+    for workload in chain.from_iterable(group.variants.values()):
+        for entry in workload.outliers:
+            by_host[entry.host.name].append((entry, workload))
+    worst = [(*min(found, key=lambda pair: pair[1].share(pair[0])), len(found) - 1) for found in by_host.values()]
+    return sorted(worst, key=lambda row: row[1].share(row[0]))
+
+
+def _description(host: Host) -> list[tuple[str, list[str]]]:
+    lines = []
+    for name, section in host.record.machine.items():
+        try:
+            lines += prose.lines({name: section})
+        except (AttributeError, KeyError, TypeError, ValueError):  # Another release may shape a section otherwise.
+            lines.append((name, [str(section)]))
+    return [(title, list(map(str, said))) for title, said in lines]
+
+
+def _differences(hosts: list[Host]) -> dict[str, list[tuple[str, list[str]]]]:
+    """For each setting in which the hosts differ: its values, the commonest first, and who has them."""
+    settings = {host.name: dict(_settings(host.record.machine)) for host in hosts}
+    found = {}
+    for name in dict.fromkeys(chain.from_iterable(settings.values())):
+        holders = defaultdict(list)
+        for host, values in settings.items():
+            holders[values.get(name, "none")].append(host)
+        if len(holders) > 1:
+            found[name] = sorted(holders.items(), key=lambda pair: -len(pair[1]))
+    return found
+
+
+def _settings(machine: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, keys in _TELLING.items():
+        section = machine.get(name)
+        for part in section if isinstance(section, list) else [section]:
+            for key, value in part.items() if isinstance(part, dict) else ():
+                if value is None or (keys and key not in keys):
+                    continue
+                title = f"{part.get('device', name) if name == 'cuda' else prose.TITLES.get(name, name.capitalize())}"
+                if key.endswith("_bytes") and isinstance(value, int):
+                    # Like hosts differ by the few megabytes that their firmware keeps.
+                    key, value = key.removesuffix("_bytes"), f"{value / 2**30:.0f} GiB"
+                yield f"{title}: {key}", str(value)
+
+
+def _sites(hosts: list[Host]) -> dict[str, Any]:
+    """What config files say, and where they and the machines disagree, each once with its hosts."""
+    sites, disagreements = defaultdict(list), defaultdict(list)
+    for host in hosts:
+        if site := host.record.site:
+            sites[site.file, tuple(site.fields.items())].append(host.name)
+            for disagreement in site.disagreements:
+                disagreements[disagreement].append(host.name)
+    return {"sites": sorted(sites.items(), key=lambda pair: -len(pair[1])), "disagreements": disagreements}

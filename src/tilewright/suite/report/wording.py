@@ -1,0 +1,31 @@
+"""How a report spells figures, lists and other people's text."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+
+def visible(text: str) -> str:
+    """Spells out the characters that would steer a terminal or reorder a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def number(figure: float) -> str:
+    """Three digits or more, and no exponent at everyday sizes."""
+    if not 1e-4 <= figure < 1e12:
+        return f"{figure:.3g}"
+    return f"{figure:,.{max(0, 2 - math.floor(math.log10(figure)))}f}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names) if len(names) <= most + 1 else f"{', '.join(names[:most])} and {len(names) - most} more"
+
+
+def count(things: int, noun: str) -> str:
+    return f"{things} {noun}{'' if things == 1 else 's'}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -59,7 +59,7 @@ def _parts(source: Preprocessor, path: Path) -> dict[str, dict[int, dict[str, Va
         key = setting[1]
         with suppress(Unknown):
             key = source.expand(key)
-        stem = key.rstrip("0123456789")
+        stem = key.lower().rstrip("0123456789")
         name, number = stem.rstrip("_"), int(key[len(stem) :][-18:] or -1)
         pieces = _continued(line._replace(text=setting[3]), lines, source, name.startswith("notes"))
         if _FIELD.fullmatch(name):

@@ -1,0 +1,1 @@
+"""Checks as batch jobs. Each scheduler is a small subclass of `base.Scheduler`, listed in `choice`."""

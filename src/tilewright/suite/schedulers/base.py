@@ -1,0 +1,73 @@
+"""What tilewright needs of a scheduler."""
+
+import shutil
+import subprocess
+import sysconfig
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from os import environ, pathsep
+from pathlib import Path
+from typing import NamedTuple
+
+JOB_NAME = "tilewright"
+PATIENCE_SECONDS = 120
+
+
+class Node(NamedTuple):
+    name: str
+    trouble: str = ""  # its state, if no job can start there
+    is_dead: bool = False  # whether a job that has started is lost too
+    cpus: str = ""
+    gpus: str = ""
+    memory: str = ""
+
+
+class Scheduler(ABC):
+    submitter: tuple[str, ...]  # reads a script from standard input, and prints the job's identifier
+    canceller: str
+
+    @abstractmethod
+    def is_installed(self) -> bool: ...
+
+    @abstractmethod
+    def directives(self, nodes: Sequence[Node], minutes: int) -> list[str]:
+        """Ask for the whole of each node. No path goes here, since each scheduler reads quotes in its own way."""
+
+    @abstractmethod
+    def launcher(self, count: int) -> str:
+        """Shell text that starts the command after it once on each host."""
+
+    @abstractmethod
+    def nodes(self) -> dict[str, Node]: ...
+
+    @abstractmethod
+    def unfinished(self, jobs: Sequence[str]) -> dict[str, bool]:
+        """Those of the jobs that have not ended, and whether each has started."""
+
+    def refuse_options(self, options: Sequence[str]) -> None:
+        """Raise ValueError for any that would put one host's record under another's name."""
+        return
+
+
+def ask(*command: str, script: bytes = b"", folder: Path | None = None, harmless: Sequence[str] = ()) -> str:
+    """What a command prints. A failure is an OSError, unless each line of the complaint holds a harmless phrase."""
+    if not shutil.which(command[0]):
+        raise FileNotFoundError(f"{command[0]} is not on the path")
+    # Such variables filter the listings, and a job that is not listed is taken to have ended.
+    variables = {name: value for name, value in environ.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
+    try:
+        done = subprocess.run(
+            command, input=script, cwd=folder, env=variables, capture_output=True, timeout=PATIENCE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"{command[0]} gave no answer in {PATIENCE_SECONDS} s") from None
+    complaints = [line for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
+    if done.returncode and not (complaints and all(any(each in line for each in harmless) for line in complaints)):
+        raise OSError("; ".join(complaints) or f"{command[0]} ended with status {done.returncode}")
+    return done.stdout.decode(errors="replace")
+
+
+def program(name: str) -> str:
+    """That of this Python's environment, if it has one. A job may start with another path."""
+    found = shutil.which(name, path=pathsep.join([sysconfig.get_path("scripts"), environ.get("PATH", "")]))
+    return str(Path(found).absolute()) if found else name

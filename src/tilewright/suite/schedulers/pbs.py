@@ -1,0 +1,86 @@
+"""PBS Pro (with OpenPBS) and Torque, which share their commands but ask for nodes differently."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from tilewright.suite.schedulers.base import JOB_NAME, PATIENCE_SECONDS, Node, Scheduler, ask, program
+
+
+class _Pbs(Scheduler):
+    submitter = ("qsub",)
+    canceller = "qdel"
+    signature: str  # in what `qstat --version` prints
+    resources: tuple[str, ...]  # what pbsnodes calls a node's processors, GPUs and memory
+
+    @abstractmethod
+    def placement(self, nodes: Sequence[Node]) -> list[str]: ...
+
+    def is_installed(self) -> bool:
+        if not shutil.which("qstat"):
+            return False
+        done = subprocess.run(["qstat", "--version"], input=b"", capture_output=True, timeout=PATIENCE_SECONDS)
+        return bool(re.search(self.signature.encode(), done.stdout + done.stderr))
+
+    def directives(self, nodes: Sequence[Node], minutes: int) -> list[str]:
+        requests = [*self.placement(nodes), f"walltime={minutes // 60:02}:{minutes % 60:02}:00"]
+        options = [f"-N {JOB_NAME}", "-S /bin/sh", "-j oe", "-r n", *(f"-l {request}" for request in requests)]
+        return [f"#PBS {option}" for option in options]
+
+    def launcher(self, count: int) -> str:
+        """The node file may name a host once for each of its processors."""
+        return (
+            """hosts=$(mktemp) && trap 'rm -f "$hosts"' EXIT && uniq "$PBS_NODEFILE" >"$hosts" &&\n"""
+            f'{shlex.quote(program("mpiexec"))} -n {count} -machinefile "$hosts" --bind-to none'
+        )
+
+    def nodes(self) -> dict[str, Node]:
+        found = {}
+        for name, facts in _stanzas(ask("pbsnodes", "-a")).items():
+            state = facts.get("state", "")
+            is_dead = bool(re.search("down|unknown|stale|unresolvable", state, re.IGNORECASE))
+            amounts = (facts.get(resource, "") for resource in self.resources)
+            sound = (each if re.fullmatch(r"[1-9][0-9]*[a-z]*", each) else "" for each in amounts)
+            found[name] = Node(name, state if is_dead or "offline" in state else "", is_dead, *sound)
+        return found
+
+    def unfinished(self, jobs: Sequence[str]) -> dict[str, bool]:
+        """By sequence number, since qsub and qstat may spell the server's name differently."""
+        listing = _stanzas(ask("qstat", "-f", *jobs, harmless=("Unknown Job Id", "Job has finished")))
+        by_number = {re.sub(r"^Job Id: *|\..*", "", name): facts.get("job_state") for name, facts in listing.items()}
+        states = {job: by_number.get(job.partition(".")[0], "F") for job in jobs}
+        return {job: state in ("R", "S") for job, state in states.items() if state not in ("C", "E", "F")}
+
+    def refuse_options(self, options: Sequence[str]) -> None:
+        if moved := next((each for each in options if re.search(r"(^|^-l|,)(select|nodes|host)=", each)), None):
+            raise ValueError(f"the option {moved} would choose other hosts than those given")
+
+
+class PbsPro(_Pbs):
+    signature = "pbs_version"
+    resources = tuple(f"resources_available.{name}" for name in ("ncpus", "ngpus", "mem"))
+
+    def placement(self, nodes: Sequence[Node]) -> list[str]:
+        chunks = (f"1:host={n.name}{_amounts(ncpus=n.cpus, ngpus=n.gpus, mem=n.memory)}:mpiprocs=1" for n in nodes)
+        return [f"select={'+'.join(chunks)}", "place=scatter:exclhost"]
+
+
+class Torque(_Pbs):
+    signature = r"(?im)^version: *\d"
+    resources = ("np", "gpus")
+
+    def placement(self, nodes: Sequence[Node]) -> list[str]:
+        return [f"nodes={'+'.join(node.name + _amounts(ppn=node.cpus, gpus=node.gpus) for node in nodes)}"]
+
+
+def _amounts(**amounts: str) -> str:
+    return "".join(f":{name}={amount}" for name, amount in amounts.items() if amount)
+
+
+def _stanzas(listing: str) -> dict[str, dict[str, str]]:
+    """Each is a heading, and then indented lines of `name = value`. Lines that continue a value start with a tab."""
+    found = re.findall(r"^(\S.*)\n((?:[ \t].*\n)*)", listing + "\n", re.MULTILINE)
+    return {heading.strip(): dict(re.findall(r"^ +(\S+) = (.*)$", body, re.MULTILINE)) for heading, body in found}

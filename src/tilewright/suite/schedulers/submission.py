@@ -1,0 +1,119 @@
+"""Plan the jobs for a list of hosts, or for those of a folder that still owe a result, and submit them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tilewright import storage
+from tilewright.suite.results import folders, record
+from tilewright.suite.schedulers import hosts, jobs
+from tilewright.suite.schedulers.base import Node, ask
+from tilewright.suite.schedulers.jobs import Job, Order
+
+EARLIER = "earlier"  # in the folder of records
+
+
+@dataclass
+class Plan:
+    folder: Path
+    is_retry: bool = False
+    scripts: dict[Job, str] = field(default_factory=dict)
+    skipped: list[Job] = field(default_factory=list)  # for hosts that can take no job
+    standing: list[Job] = field(default_factory=list)  # from an earlier command, and still queued or running
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self.scripts, *self.skipped]
+
+    def add(self, order: Order, nodes: Sequence[Node]) -> None:
+        order.system.refuse_options(order.options)
+        self.skipped += [Job([n.name], order, problem=f"not submitted: {n.trouble}") for n in nodes if n.trouble]
+        ready = [node for node in nodes if not node.trouble]
+        for group in [ready] if order.across and ready else [[node] for node in ready]:
+            self.scripts[Job([node.name for node in group], order)] = jobs.script(order, group, self.folder)
+
+
+def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Plan:
+    """A dry run works where the scheduler is not installed, though it then knows nothing of the nodes."""
+    is_blind = is_dry and not order.system.is_installed()
+    nodes = {name: Node(name) for name in names} if is_blind else order.system.nodes()
+    chosen = {}
+    for name in names:
+        if not (known := hosts.match(name, nodes)):
+            raise ValueError(f"the scheduler has no node that is plainly {name}; it has {_some(list(nodes))}")
+        chosen[known] = nodes[known]
+    earlier = jobs.latest(folder)
+    if not is_blind and (busy := jobs.unfinished(earlier[name] for name in chosen if name in earlier)):
+        raise ValueError(
+            f"jobs for {_some([name for job in busy for name in job.hosts])} will still write to {folder}: "
+            f"use --retry or another folder, or cancel {_some([str(job.id) for job in busy])}"
+        )
+    plan = Plan(folder)
+    plan.add(order, list(chosen.values()))
+    return plan
+
+
+def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -> Plan:
+    """For each host, or each of those named, that has neither a complete record nor a job."""
+    if not (earlier := jobs.latest(folder)):
+        raise ValueError(f"nothing has been submitted with -o {folder}, so there is nothing to retry")
+    if stranger := next((name for name in names if not hosts.match(name, earlier)), None):
+        raise ValueError(f"{stranger} has not been submitted with -o {folder}")
+    wanted = {hosts.match(name, earlier) for name in names} or set(earlier)
+    # The queue is read first: a job that ends in between has then left its record.
+    standing = jobs.unfinished(job for name, job in earlier.items() if name in wanted)
+    complete = {each.host for each in folders.gather([folder]).records if each.complete}
+    owing = defaultdict(list)
+    for name, job in earlier.items():
+        if name in wanted and name not in complete and job not in standing:
+            owing[job.order].append(name)
+    plan = Plan(folder, is_retry=True, standing=list(standing))
+    for order, group in owing.items():
+        nodes = order.system.nodes()
+        plan.add(amend(order), [nodes.get(name) or Node(name, "unknown to the scheduler") for name in group])
+    return plan
+
+
+def submit(plan: Plan) -> None:
+    """Every host is expected, and can be retried, before the first job goes in. One refusal stops no other job."""
+    logs, names = plan.folder / jobs.LOGS, {name for job in plan.jobs for name in job.hosts}
+    with storage.naming(logs):
+        logs.mkdir(parents=True, exist_ok=True)
+    folders.expect(plan.folder, names)
+    if not plan.is_retry:
+        _set_aside(plan.folder, names)
+    jobs.note(plan.folder, plan.jobs)
+    for job, script in plan.scripts.items():
+        with storage.naming(path := logs / f"{job.hosts[0]}.sh"):
+            path.write_bytes(os.fsencode(script))
+        try:
+            printed = ask(*job.order.command, script=os.fsencode(script), folder=logs)
+            if not (identifier := re.search(r"^(\d+(?:\.[\w.@-]+)?)(?:;.*)?$", printed, re.MULTILINE)):
+                raise OSError(f"{job.order.command[0]} named no job: {printed.strip()!r}")
+            job.id = identifier[1]
+        except OSError as error:
+            job.problem = f"not submitted: {error}"
+        jobs.note(plan.folder, [job])
+
+
+def _set_aside(folder: Path, names: set[str]) -> None:
+    """Left in place, an old record would speak for a host that now sends nothing. Clocks cannot tell them apart."""
+    for path in sorted(folder.glob(f"*{folders.SUFFIX}")):
+        try:
+            host = record.read(path).host
+        except (OSError, ValueError):
+            continue  # `report` names it, and does not pass.
+        if hosts.match(host, names):
+            with storage.naming(folder / EARLIER):
+                (folder / EARLIER).mkdir(exist_ok=True)
+                target = folder / EARLIER / path.name
+                while target.exists():
+                    target = target.with_name(f"_{target.name}")
+                path.rename(target)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "") or "none"

@@ -2,7 +2,7 @@
 
 import typer
 
-from tilewright.cli import bench, check, compare, info, multiply, report, run
+from tilewright.cli import bench, check, compare, info, multiply, report, run, submit
 
 app = typer.Typer(
     help="Fast, verified matrix multiplication.",
@@ -17,6 +17,7 @@ app.command()(info.info)
 app.command()(multiply.multiply)
 app.command()(report.report)
 app.command(context_settings=run.CONTEXT)(run.run)
+app.command(context_settings=submit.CONTEXT)(submit.submit)
 
 
 def main() -> None:

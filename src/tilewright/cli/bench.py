@@ -13,8 +13,9 @@ from rich.table import Table
 from tilewright import settings
 from tilewright.cli import bench_counters
 from tilewright.cli.status import FAILED, refusing_bad_input
-from tilewright.cli.tables import duration, table
+from tilewright.cli.tables import table
 from tilewright.machine import launch
+from tilewright.measure.display import duration
 from tilewright.suite import bench as cpu_bench
 from tilewright.suite import counter_bench, device_bench, stencil_bench
 from tilewright.suite.bench import ROUNDS, STANDARD_CASES, Case, Result

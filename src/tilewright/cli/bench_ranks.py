@@ -11,8 +11,9 @@ from rich.console import Console
 
 from tilewright import settings
 from tilewright.cli.status import FAILED, refusing_bad_input
-from tilewright.cli.tables import duration, table
+from tilewright.cli.tables import table
 from tilewright.distributed.groups import world
+from tilewright.measure.display import duration
 from tilewright.suite import distributed_bench
 from tilewright.suite.bench import Case
 from tilewright.suite.distributed_bench import Result

@@ -6,11 +6,6 @@ from rich import box
 from rich.table import Column, Table
 
 
-def duration(seconds: float) -> str:
-    unit, size = next((pair for pair in (("s", 1), ("ms", 1e-3)) if seconds >= pair[1]), ("us", 1e-6))
-    return f"{seconds / size:.3g} {unit}"
-
-
 def table(rows: Sequence[dict[str, str]]) -> Table:
     """Columns lie one space apart, so that the widest table fits in 80."""
     columns = (Column(heading, justify="right") for heading in rows[0])

@@ -37,6 +37,9 @@ def check(
     inject_fault: Annotated[
         bool, typer.Option("--inject-fault", help="Corrupt one result, to prove that the check can fail.")
     ] = False,
+    known_as: Annotated[
+        str, typer.Option(metavar="LIST", help="The scheduler's names for the job's hosts, to record them under.")
+    ] = "",
     as_json: Annotated[bool, typer.Option("--json", help="Print the record instead of a table.")] = False,
 ) -> None:
     """Measure and verify this node. Exits 0 if it passed, 1 if it failed, 3 if that is undecided.
@@ -45,6 +48,7 @@ def check(
     """
     from tilewright.suite.check import session, suites
     from tilewright.suite.results import record, verdict
+    from tilewright.suite.schedulers import hosts
 
     given = {"quick": quick, "devices": device, "duration": duration, "memory": memory, "reportable": reportable}
     options = {key: value for key, value in given.items() if value or value == ""}
@@ -54,11 +58,13 @@ def check(
             typer.echo(record.encode(done.record) if as_json else _summary(done.record, done.path), nl=not as_json)
 
     with refusing_bad_input(quietly=bool(launch.ranks() and launch.rank())):
-        request = session.Request(suites.load(suite, **options), output, describe, inject_fault)
+        host = hosts.own_name(hosts.expand(known_as))
+        request = session.Request(suites.load(None), output, describe, inject_fault, host)
         if launch.ranks():
             from tilewright.suite.check import job
 
-            raise typer.Exit(job.run(request, _say, show).value)
+            raise typer.Exit(job.run(request, lambda: suites.load(suite, **options), _say, show).value)
+        request.suite = suites.load(suite, **options)
         done = session.run(request, _say)
     show(done)
     raise typer.Exit(verdict.verdict(done.record).value)

@@ -25,7 +25,7 @@ from tilewright.suite.check.sampling import Order, expect_same
 from tilewright.suite.check.schema import memory_bytes
 from tilewright.suite.results.record import Reading, Run
 
-_BURST_SECONDS, _LONGEST_BURST = 0.5, 256
+_BURST_SECONDS, _LONGEST_BURST = 1.0, 256
 _READINGS, _LONGEST_GAP = 300, 60  # about so many in all, but never more seconds apart than this
 _OTHER_MATRICES = 6  # A and B, C in two places, its verified copy, and a multiple of A
 _CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "cpu_thermal")
@@ -55,34 +55,34 @@ def burn(order: Order, tell: Callable[[Reading | None], object]) -> Run:
         for copy in (pool.map if result.threads else map)(device.upload, itertools.repeat(a, count)):
             copies.append(copy)
             tell(None)
-    c = np.full_like(a, np.nan)
-    y, z = device.upload(b), device.upload(c)
+    y, c, sense, sensed = device.upload(b), np.empty_like(a), _sensors(result.device), dict[str, Any]()
 
     def burst(x: Any, length: int) -> float:
-        began = time.perf_counter()
+        """Leaves the sum in `c`, and returns the seconds of one product."""
+        c.fill(np.nan)
+        z, began = device.upload(c), time.perf_counter()
         for number in range(length):
             device.start(x, y, z, 1, 1 if number else 0)
         device.wait()
-        return (time.perf_counter() - began) / length
+        seconds = (time.perf_counter() - began) / length
+        sensed.update(sense())  # before the device idles
+        device.download(z, c)
+        tell(None)
+        return seconds
 
     burst(copies[0], 1)
     length = min(int(min(_BURST_SECONDS, order.seconds / 8) / burst(copies[0], 1)), _LONGEST_BURST, len(a) // 8)
     length = 1 << (length // 2).bit_length()  # a power of two, by which A scales exactly
     burst(copies[0], length)
-    device.download(z, verified := np.empty_like(c))
-    order.verify(verified, lambda c: verify(length * a, b, c), BEYOND_ROUNDING)
+    order.verify(verified := c.copy(), lambda c: verify(length * a, b, c), BEYOND_ROUNDING)
 
-    sense, began, last, times = _sensors(result.device), time.monotonic(), 0.0, []
+    began, last, times = time.monotonic(), 0.0, []
     for x in itertools.cycle(copies):
         times.append(burst(x, length))
-        if (now := time.monotonic() - began) >= min(last + min(order.seconds / _READINGS, _LONGEST_GAP), order.seconds):
-            reading: Reading | None = Reading(round(now, 3), result.figure_of(statistics.mean(times)), **sense())
-            last, times = now, []
-        else:
-            reading = None
-        device.download(z, c)
         expect_same(c, verified)
-        tell(reading)
+        if (now := time.monotonic() - began) >= min(last + min(order.seconds / _READINGS, _LONGEST_GAP), order.seconds):
+            tell(Reading(round(now, 3), result.figure_of(statistics.mean(times)), **sensed))
+            last, times = now, []
         if now >= order.seconds:
             break
     for x in copies:
@@ -102,7 +102,7 @@ def _sensors(device: str) -> Callable[[], dict[str, Any]]:
 def _cpu_sensors() -> dict[str, Any]:
     found: dict[str, Any] = {}
     with suppress(Exception):
-        found["mhz"] = round(psutil.cpu_freq().current) or None
+        found["mhz"] = round(clock.current) or None if (clock := psutil.cpu_freq()) else None
     with suppress(Exception):
         chips = psutil.sensors_temperatures()
         found["celsius"] = max(each.current for name in _CPU_SENSORS for each in chips.get(name, ()))

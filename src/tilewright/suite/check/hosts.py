@@ -72,7 +72,7 @@ def floor_devices(suite: Suite) -> list[str]:
 
 
 def _devices(suite: Suite, machine: dict[str, Any], root: Path) -> tuple[dict[str, bool], dict[str, str]]:
-    listed = {name: machine[name] if isinstance(machine[name], list) else [] for name in _CHOOSERS}
+    listed: dict[str, Any] = {name: machine[name] if isinstance(machine[name], list) else [] for name in _CHOOSERS}
     others = [each for each in listed["opencl"] if each["type"] != "cpu" and "nvidia" not in each["platform"].lower()]
     gpus, on_the_bus = {"cuda": listed["cuda"], "opencl": others}, _cards(root)
     names, unusable = [], {}

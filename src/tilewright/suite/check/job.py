@@ -10,13 +10,13 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 
 from tilewright.machine import cores
 from tilewright.settings import MAX_THREADS
-from tilewright.suite.check.schema import ON_RANKS
+from tilewright.suite.check.schema import ON_RANKS, Suite
 from tilewright.suite.check.session import POLL_SECONDS, Request, Session, is_healthy
 from tilewright.suite.results.record import Result, Run
 from tilewright.suite.results.verdict import Verdict, verdict, worst
@@ -61,6 +61,7 @@ class _Watchdog:
     def _end(self) -> None:
         try:
             if self.leads:
+                self._session.path.parent.mkdir(parents=True, exist_ok=True)  # if it never joined
                 self._session.finish()
                 self._show(self._session)
             # A leader may first have to end its children.
@@ -69,16 +70,26 @@ class _Watchdog:
             os._exit(worst([verdict(self._session.record), Verdict.UNDECIDED]).value)
 
 
-def run(request: Request, say: Callable[[str], object], show: Callable[[Session], object]) -> Verdict:
-    """Returns the worst of the hosts' verdicts on every rank."""
+def run(
+    request: Request, load: Callable[[], Suite], say: Callable[[str], object], show: Callable[[Session], object]
+) -> Verdict:
+    """Returns the worst of the hosts' verdicts on every rank. Bad input on any host is raised on all."""
+    refusal = None
+    try:
+        request.suite = load()
+    except (ValueError, OSError) as error:
+        refusal = error
     session = Session(request, lambda text: say(f"{socket.gethostname()}: {text}"))
     watchdog, patience = _Watchdog(session, show), max(request.suite.timeout, _LEAST_JOINING_SECONDS)
     with watchdog.over("joining the job", patience):
-        with suppress(OSError):  # `prepare` says so on every rank
-            request.folder.mkdir(parents=True, exist_ok=True)
-        from tilewright.distributed import placement, world
-
-        places = world.share(placement.here())
+        try:
+            from tilewright.distributed import placement
+            from tilewright.distributed.groups import world
+        except RuntimeError as error:  # the wrong launcher
+            raise ValueError(error) from error
+        if first := next(filter(None, world.share(refusal)), None):
+            raise first
+        places = world.share(placement.here()._replace(host=session.record.host))
     leaders = {place.host: rank for rank, place in reversed(list(enumerate(places)))}
     host, first_ranks = places[world.rank].host, sorted(leaders.values())
     fellows = [rank for rank, place in enumerate(places) if place.host == host]
@@ -120,8 +131,9 @@ def _in_turn(
     session: Session, watchdog: _Watchdog, fellows: list[int], work: Callable[[], None], awaited: str, patience: float
 ) -> None:
     """Each leader works while its fellows sleep, and then all meet. An error of one is raised on all."""
-    from tilewright.distributed import transfers, world
+    from tilewright.distributed import transfers
     from tilewright.distributed.group import Deferred
+    from tilewright.distributed.groups import world
 
     deferred, token = Deferred(), np.zeros(1)
     if world.rank == fellows[0]:
@@ -138,7 +150,7 @@ def _in_turn(
 
 
 def _between_ranks(session: Session, watchdog: _Watchdog, members: list[int], hosts: list[str]) -> None:
-    from tilewright.distributed import world
+    from tilewright.distributed.groups import world
     from tilewright.suite.check import on_ranks
 
     timeout, leads = session.suite.timeout, watchdog.leads

@@ -36,6 +36,10 @@ def _ping(order: Order, peer: int) -> Run:
     trips, run = _TRIPS[order.result.kind], Run("verified")
     sent = np.random.default_rng().random(order.result.parameters["bytes"] // 8)
     back = np.empty((trips, len(sent)))
+
+    def is_echo(echoes: np.ndarray) -> bool:
+        return bool((echoes == sent).all())
+
     for _ in range(1 + _SAMPLES):
         sent += 1
         began = time.perf_counter()
@@ -43,7 +47,7 @@ def _ping(order: Order, peer: int) -> Run:
             transfers.wait([world.send(sent, peer), world.receive(landing, peer)])
         run.samples.append((time.perf_counter() - began) / trips / 2)
         try:
-            order.verify(back, lambda echoes: (echoes == sent).all(), "the data came back changed")
+            order.verify(back, is_echo, "the data came back changed")
         except WrongResult as error:  # The peer awaits the other trips.
             run = failure(error)
     del run.samples[:1]  # which made the connection

@@ -18,13 +18,13 @@ BURN_IN_MEMORY = "25%"
 REFERENCES = {
     "peak/float32": 500.0,
     "peak/float64": 250.0,
-    "bandwidth/float64": 60.0,
-    "product/float32/2048": 450.0,
-    "product/float64/2048": 225.0,
-    "product/float32/4096": 450.0,
-    "product/float64/4096": 225.0,
-    "stencil/heat2d/4096": 10.0,
-    "stencil/heat3d/256": 4.0,
+    "bandwidth/float64": 100.0,
+    "product/float32/2048": 470.0,
+    "product/float64/2048": 235.0,
+    "product/float32/4096": 470.0,
+    "product/float64/4096": 235.0,
+    "stencil/heat2d/4096": 20.0,
+    "stencil/heat3d/256": 10.0,
 }
 
 
@@ -123,7 +123,7 @@ def _on_device(suite: Suite, device: str, has_float64: bool) -> list[Result]:
 
 def _on_ranks(suite: Suite, host: Host) -> Iterator[Result]:
     yield _result("latency", "latency", LATENCY, 1e9, None, bytes=8)
-    yield _result("link", "link", "GB/s", suite.sizes.link, None, bytes=suite.sizes.link)
+    yield _result("link", "link", "GB/s", size := suite.sizes.link // 8 * 8, None, bytes=size)
     side = suite.sizes.distributed or (2048 if suite.quick else 4096)
     for place in ("root", "resident"):
         name = f"distributed/float32/{side}/{place}"

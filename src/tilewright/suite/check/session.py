@@ -17,7 +17,6 @@ from datetime import UTC, datetime
 from multiprocessing.connection import wait
 from pathlib import Path
 
-
 from tilewright import storage
 from tilewright.machine import cores
 from tilewright.suite import system
@@ -32,7 +31,7 @@ from tilewright.suite.results.verdict import LEAST_REPORTABLE_RUNS
 SECONDS, QUICK_SECONDS = 170, 15  # by which the last round should end, with some to spare for a slow one
 RUN_SECONDS, QUICK_RUN_SECONDS = 0.2, 0.08
 POLL_SECONDS = 0.1
-_SWEEP_RUNS = 12  # All the cores together are timed for at most as long as so many runs.
+_SWEEP_RUNS = 24  # All the cores together are timed for at most as long as so many runs.
 _SAVE_SECONDS = 1  # Single cores and readings may come by the hundred a second.
 
 
@@ -42,13 +41,14 @@ class Request:
     folder: Path
     describe: Path | None = None
     inject_fault: bool = False
+    host: str = ""  # the name to record, if not the host's own
 
 
 class Session:
     def __init__(self, request: Request, say: Callable[[str], object]) -> None:
         self.request, self.suite, self.say = request, request.suite, say
         self.record = Record(
-            host=load.as_text(socket.gethostname()),
+            host=load.as_text(request.host or socket.gethostname()),
             started=datetime.now(UTC),
             command=list(map(load.as_text, sys.argv)),
             suite=self.suite.data(),
@@ -76,8 +76,9 @@ class Session:
             from tilewright.suite import site
 
             made.site = site.describe(self.request.describe, made.machine)
-        made.results = plan.make(self.suite, hosts.survey(self.suite, made.machine, ranks))
-        if self.request.inject_fault:
+        if not made.stopped_by:  # The signal may have ended a probe too, which would pass for a broken GPU.
+            made.results = plan.make(self.suite, hosts.survey(self.suite, made.machine, ranks))
+        if self.request.inject_fault and made.results:
             self.victim = _victim(made.results)
         made.load = load.watch()
         record.write(made, self.path)

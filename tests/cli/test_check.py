@@ -1,0 +1,199 @@
+"""`tilewright check` as users run it. Other tests may share the machine, so a busy node is no surprise here."""
+
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jobs
+import msgspec
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+from tilewright.cli import app
+from tilewright.suite.check import load, suites
+from tilewright.suite.results import folders, record, verdict
+
+TILEWRIGHT = str(Path(sys.executable).with_name("tilewright"))
+SIZES = """
+[sizes]
+product = [64]
+device_product = [64]
+core = 64
+burn_in = 64
+link = 65536
+distributed = 64
+"""
+
+
+def arguments(folder, text, *options):
+    (folder / "suite.toml").write_text(f"run_seconds = 0.01\n{text}\n{SIZES}")
+    return ["check", str(folder / "suite.toml"), "-o", str(folder / "out"), "--device", "cpu", *options]
+
+
+@contextlib.contextmanager
+def checking(folder, text, *options, **popen):
+    command = [TILEWRIGHT, *arguments(folder, text, *options)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=jobs.environment(A_SECRET="hunter2"), text=True, **pipes, **popen) as process:
+        try:
+            yield process
+        finally:
+            jobs.kill(process)
+
+
+def records(folder):
+    fleet = folders.gather([folder / "out"])
+    assert not fleet.unreadable
+    return fleet.records
+
+
+def faults(found):
+    return [(each.result, each.text) for each in verdict.findings(found) if "busy" not in each.text]
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return value
+
+
+def next_child(process, seen=()):
+    def look():
+        with contextlib.suppress(psutil.Error):
+            children = psutil.Process(process.pid).children()
+            return next((x for x in children if x not in seen and "check.child" in " ".join(x.cmdline())), None)
+
+    return until(look)
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_a_healthy_node_leaves_a_whole_record(tmp_path):
+    (tmp_path / "site.cfg").write_text("hw_vendor = Acme\n")
+    options = ["--device", "opencl:0", "--duration", "0.3s", "--memory", "1M", "--describe", tmp_path / "site.cfg"]
+    with checking(tmp_path, "workloads = ['product', 'core']\nrepeats = 1", *options, "--json") as process:
+        printed = process.communicate()[0]
+    [found] = records(tmp_path)
+    assert msgspec.json.decode(printed, type=record.Record) == found
+    assert (faults(found), process.returncode) == ([], verdict.verdict(found).value)
+    results = {result.name: result for result in found.results}
+    assert {result.core for result in found.results} == {None, *os.sched_getaffinity(0)}
+    assert set(results["opencl:0/product/float32/64"].runs[0].phases) == {"copy_in", "kernel", "copy_out"}
+    assert all(results[name].runs[0].readings[-1].seconds >= 0.3 for name in ("burn-in", "opencl:0/burn-in"))
+    assert found.site.fields == {"hw_vendor": "Acme"}
+    assert min(found.usage.wall_seconds, found.usage.cpu_seconds) > 0.3
+    assert suites.parse(found.suite).burn_seconds == 0.3
+    assert "hunter2" not in printed
+
+
+def test_a_fault_a_missing_device_and_a_floor_each_show(tmp_path):
+    text = "workloads = ['product']\nrepeats = 1\nfloors = {'product/float64/64' = 1e6}"
+    with checking(tmp_path, text, "--inject-fault", "--device", "opencl:99") as process:
+        printed = process.communicate()[0]
+    assert (process.returncode, printed.split()[-1]) == (1, "FAILED")
+    assert "product/float32/64: wrong result: the product's error" in printed
+    assert "worse than the floor" in printed
+    assert "opencl:99/product/float32/64: failed: DeviceError: device opencl:99 is missing" in printed
+
+
+def test_a_crash_and_a_hang_each_cost_one_result(tmp_path):
+    no_core = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0))}
+    with checking(tmp_path, "workloads = ['product', 'core']\nrepeats = 1\ntimeout = 3", **no_core) as process:
+        (first := next_child(process)).send_signal(signal.SIGSEGV)
+        (second := next_child(process, [first])).suspend()
+        assert process.wait() == 1
+    [found] = records(tmp_path)
+    assert faults(found) == [
+        ("product/float32/64", "failed: crashed: Segmentation fault"),
+        ("product/float64/64", "failed: hung: no answer in 3 s"),
+    ]
+    assert has_ended(second)
+
+
+@pytest.mark.parametrize(("number", "cause"), [(signal.SIGINT, "Ctrl-C"), (signal.SIGTERM, "SIGTERM"), (9, "")])
+def test_a_stopped_burn_in_keeps_its_readings_and_leaves_no_child(tmp_path, number, cause):
+    hearing = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with checking(tmp_path, "workloads = ['core']", "--duration", "20s", "--memory", "1M", **hearing) as process:
+        until(lambda: (tmp_path / "out").exists() and any(each.results[-1].runs for each in records(tmp_path)))
+        child = next_child(process)
+        for each in [child, process] if cause else [process]:  # as a scheduler does
+            each.send_signal(number)
+        assert process.wait() == (3 if cause else -9)
+    [found] = records(tmp_path)
+    assert (found.complete, found.stopped_by) == (False, cause)
+    assert all(result.figure for result in found.results)
+    until(lambda: has_ended(child))
+
+
+def test_a_full_disk_leaves_the_last_record(tmp_path):
+    with checking(tmp_path, "workloads = ['core']") as process:
+        assert process.stderr.readline().startswith("round 1")
+        [path] = (tmp_path / "out").glob("*.json")
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (path.stat().st_size + 600,) * 2)
+        assert "could not be saved" in process.communicate()[0]
+    assert (process.returncode, record.read(path).complete) == (3, False)
+    assert list((tmp_path / "out").iterdir()) == [path]
+
+
+def test_bad_input_is_one_line_and_no_record(tmp_path):
+    done = CliRunner().invoke(app, arguments(tmp_path, "repeets = 1"))
+    assert (done.exit_code, done.output.count("\n")) == (2, 1)
+    assert not (tmp_path / "out").exists()
+
+
+def test_another_process_at_work_is_seen_and_named():
+    with subprocess.Popen(["sha256sum", "/dev/zero"]) as other:
+        seen = load.watch()
+        other.kill()
+    assert seen.other_cores > 0.33
+    assert "sha256sum" in seen.processes
+
+
+def launch(folder, transport, count, text, *options, patch=""):
+    """Ranks 0 and 1 take themselves for one host, and the others for another."""
+    script = f"""if True:
+        import socket, time
+        from tilewright import cli
+        from tilewright.machine import launch
+        socket.gethostname = lambda: "ab"[launch.rank() > 1]
+        {patch}
+        cli.main()"""
+    return jobs.run_command(transport, count, [sys.executable, "-c", script, *arguments(folder, text, *options)])
+
+
+def test_under_a_launcher_each_host_has_a_record_and_the_worst_sets_the_status(tmp_path):
+    text = "workloads = ['core', 'latency', 'link', 'distributed']\nrepeats = 1"
+    done = launch(tmp_path, "mpi", 3, text, "--inject-fault")
+    a, b = records(tmp_path)
+    assert (done.returncode, a.job_hosts, b.job_hosts) == (1, ["a", "b"], ["a", "b"])
+    assert ([name.partition("/")[0] for name, _ in faults(a)], faults(b)) == (["core"], [])
+    assert [result.peer for each in (a, b) for result in each.results if result.kind == "link"] == ["b", "a"]
+    assert set(b.results[-1].runs[0].phases) == {"compute", "waiting"}
+
+
+def test_under_oshrun_a_corrupted_echo_fails_and_the_leader_has_all_the_cores(tmp_path):
+    done = launch(tmp_path, "shmem", 2, "workloads = ['latency', 'link']\nrepeats = 1", "--inject-fault")
+    [found] = records(tmp_path)
+    assert (done.returncode, faults(found)) == (1, [("latency", "wrong result: the data came back changed")])
+    assert found.cores > 1 or len(os.sched_getaffinity(0)) == 1  # though oshrun binds each rank to one
+
+
+def test_a_hang_between_ranks_ends_the_job_with_its_record(tmp_path):
+    patch = "from tilewright.suite.check import on_ranks; on_ranks._echo = lambda *_: time.sleep(600)"
+    done = launch(tmp_path, "mpi", 2, "workloads = ['link']\ntimeout = 1.5", patch=patch)
+    [found] = records(tmp_path)
+    assert done.returncode
+    assert ("link", "failed: hung: no answer in 1.5 s") in faults(found)
+    assert not found.complete

@@ -15,7 +15,7 @@ MACHINE = {
 }
 
 
-def host(name, speed=1.0, cores=128, runs=7, samples=5, noise=0.015, **fields):
+def host(name, speed=1.0, cores=128, runs=7, samples=8, noise=0.015, **fields):
     """About 30 results, and one for each core. The same name gives the same figures."""
     chance = random.Random(name)
 

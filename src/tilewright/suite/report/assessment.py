@@ -13,7 +13,7 @@ from tilewright.suite.report.wording import count, moment, number, some
 from tilewright.suite.results import folders
 from tilewright.suite.results.verdict import Finding, Verdict, worst
 
-MOST_LINES = 5  # for one host
+MOST_LINES = 4  # for one host
 
 
 class Problem(NamedTuple):
@@ -106,13 +106,12 @@ def _past(earlier: list[Host]) -> Iterator[str]:
 def _find_outliers(group: peers.Group) -> None:
     """Being slower than the others proves no fault, and is no pass either."""
     faulty = {(host.name, finding.result) for host in group.hosts for finding in host.findings}
-    for name, variants in group.variants.items():
-        for workload in variants:
-            typical = f"{number(workload.typical.figure)} on like hosts"
-            for entry in workload.outliers:
-                text = f"an outlier: {number(entry.figure)} {workload.result.unit}, against {typical}"
-                if (entry.host.name, name) not in faulty:
-                    entry.host.findings.append(Finding(Verdict.UNDECIDED, text, name))
+    for entry, workload in group.outliers:
+        result = entry.measure.result
+        if (entry.host.name, result.name) not in faulty:
+            figure = f"{number(entry.figure)} {result.unit}{f' to {result.peer}' if result.peer else ''}"
+            text = f"an outlier at {figure}, {workload.share(entry):.0%} of the speed of like hosts"
+            entry.host.findings.append(Finding(Verdict.UNDECIDED, text, result.name))
 
 
 def _note_the_uncompared(group: peers.Group) -> None:

@@ -52,8 +52,10 @@ def rooflines(group: Group) -> Iterator[Chart]:
             placed[workload.result.device].append((workload, *point))
     for device, points in placed.items():
         limits = roof(group.workloads, device)
+        if not limits.peaks:  # as on a GPU, whose peak the check does not measure
+            continue
         caption = "Lines are the measured limits: memory bandwidth on the slope, the FMA peak on the level."
-        chart = Chart(f"Roofline, {device}", caption if limits.peaks else "This device's peak was not measured.")
+        chart = Chart(f"Roofline, {device}", caption)
         dtypes = sorted({*limits.peaks, *(dtype_of(workload) for workload, _, _ in points)})
         colours = dict(zip(dtypes, cycle(SERIES)))
         ridges = {dtype: peak / limits.bandwidth for dtype, peak in limits.peaks.items() if limits.bandwidth}

@@ -26,7 +26,7 @@ _STYLE: dict[Any, Any] = {
     **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
     "axes.grid": True,
     "axes.axisbelow": True,
-    "font.size": 10,
+    "font.size": 12,
     "lines.linewidth": 1.6,
     "lines.markersize": 5,
     "svg.fonttype": "none",
@@ -47,7 +47,7 @@ def drawing(chart: Chart, across: str, up: str, logarithmic: bool = False) -> It
     """Axes, whose picture becomes the chart's. A linear chart starts from zero."""
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(5, 3.1))
-        axes = figure.add_axes((0.16, 0.15, 0.81, 0.82), xlabel=across, ylabel=up)
+        axes = figure.add_axes((0.19, 0.16, 0.77, 0.81), xlabel=across, ylabel=up)
         if logarithmic:
             axes.set(xscale="log", yscale="log")
         yield axes

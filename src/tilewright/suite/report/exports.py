@@ -48,12 +48,10 @@ def as_data(assessment: Assessment) -> dict[str, Any]:
         for host in assessment.hosts
     ]
     outliers = [
-        {"host": entry.host.name, "result": name, "unit": workload.result.unit, "figure": entry.figure}
+        {"host": entry.host.name, "result": workload.result.name, "unit": workload.result.unit, "figure": entry.figure}
         | {"typical": workload.typical.figure, "hosts": len(workload.entries)}
         for group in assessment.groups
-        for name, variants in group.variants.items()
-        for workload in variants
-        for entry in workload.outliers
+        for entry, workload in group.outliers
     ]
     return {
         "verdict": _word(assessment.verdict),
@@ -89,10 +87,10 @@ def _rows(host: Host) -> Iterator[list[Any]]:
     for text in [*texts[""], *host.notes]:
         yield _padded(start, text)
     for measure in host.measures:
-        result, figures = measure.result, measure.figures or [None]
+        result, figures = measure.result, measure.figures
         what = [_cell(result.name), _cell(result.kind), _cell(result.device), result.threads, _cell(result.unit)]
         parameters = " ".join([f"{key}={value}" for key, value in result.parameters.items()])
-        figured = [measure.figure, figures[0], figures[-1], len(measure.figures), result.floor]
+        figured = [measure.figure, *((figures[0], figures[-1]) if figures else ("", "")), len(figures), result.floor]
         yield [*start, *what, *figured, _cell(parameters), _cell("; ".join(texts.get(result.name, ())))]
 
 

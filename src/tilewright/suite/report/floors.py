@@ -42,8 +42,8 @@ def _sole_group(assessment: Assessment) -> Group:
         problem = assessment.problems[0]
         cause = ": ".join(filter(None, (some(problem.hosts), problem.lines[0])))
         raise ValueError(f"no floors were written, since the fleet is not healthy: {cause}")
-    if cause := _mixture(assessment.groups):
-        raise ValueError(f"no floors were written, since the fleet is mixed: {cause}")
+    if mixture := _mixture(assessment.groups):
+        raise ValueError(f"no floors were written, since the fleet is mixed: {mixture}")
     return assessment.groups[0]
 
 

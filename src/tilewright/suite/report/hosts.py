@@ -59,7 +59,8 @@ class Host:
 
 
 def condense(record: Record, file: Path) -> Host:
-    findings, score = verdict.findings(record), verdict.score(record)
+    findings = verdict.findings(record)
+    score = None if findings else verdict.score_once_passed(record)
     faulty = {finding.result for finding in findings}
     suspects = (result for result in record.results if result.name in faulty)
     wrong = [result.name for result in suspects if any(run.status == "wrong" for run in result.runs)]
@@ -82,7 +83,7 @@ def _measure(result: Result) -> Measure:
             readings += [(begun + at.seconds, at.figure, at.mhz, at.celsius, at.watts) for at in run.readings]
     conditions = (result.unit, result.device, result.threads, result.parameters)
     return Measure(
-        Result(**vars(result) | {"runs": []}),
+        replace(result, runs=[]),
         msgspec.json.encode(conditions, order="sorted"),
         figures,
         statistics.median(figures) if figures else None,

@@ -1,4 +1,4 @@
-"""An assessment as one HTML page, with no scripts and nothing to fetch. Its size grows with the hosts' names only."""
+"""An assessment as one HTML page, with no scripts and nothing to fetch."""
 
 import shlex
 import statistics
@@ -54,6 +54,7 @@ def render(assessment: Assessment) -> str:
         report=assessment,
         times=sorted((host.started for host in assessment.hosts), key=lambda time: time.timestamp()),
         sections=[_section(group, max(MOST_CHARTS // len(shown), 4)) for group in shown],
+        has_floors=any(measure.result.floor for host in assessment.hosts for measure in host.measures),
         version=metadata.version("tilewright"),
     )
 
@@ -100,11 +101,9 @@ def _percent(workload: Workload, entry: Entry) -> int:
 def _outliers(group: Group) -> list[tuple[Entry, Workload, int]]:
     """For each such host, slowest first: its worst result, and how many others it is slow in."""
     by_host = defaultdict(list)
-    for workload in chain.from_iterable(group.variants.values()):
-        for entry in workload.outliers:
-            by_host[entry.host.name].append((entry, workload))
-    worst = [(*min(found, key=lambda pair: pair[1].share(pair[0])), len(found) - 1) for found in by_host.values()]
-    return sorted(worst, key=lambda row: row[1].share(row[0]))
+    for entry, workload in group.outliers:
+        by_host[entry.host.name].append((entry, workload))
+    return [(*found[0], len(found) - 1) for found in by_host.values()]
 
 
 def _description(host: Host) -> list[tuple[str, list[str]]]:
@@ -134,10 +133,11 @@ def _settings(machine: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, keys in _TELLING.items():
         section = machine.get(name)
         for part in section if isinstance(section, list) else [section]:
-            for key, value in part.items() if isinstance(part, dict) else ():
+            facts = part if isinstance(part, dict) else {}
+            title = facts.get("device") if name == "cuda" else prose.TITLES.get(name, name.capitalize())
+            for key, value in facts.items():
                 if value is None or (keys and key not in keys):
                     continue
-                title = f"{part.get('device', name) if name == 'cuda' else prose.TITLES.get(name, name.capitalize())}"
                 if key.endswith("_bytes") and isinstance(value, int):
                     # Like hosts differ by the few megabytes that their firmware keeps.
                     key, value = key.removesuffix("_bytes"), f"{value / 2**30:.0f} GiB"

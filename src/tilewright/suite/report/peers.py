@@ -15,7 +15,7 @@ from tilewright.suite.report.hosts import Host, Measure
 from tilewright.suite.results.record import Result
 
 SLOW = 0.90  # of the typical speed; sound chips of one model differ by several percent
-SLOW_OF_TWO = 0.75  # two hosts show nothing of the spread
+FEW, SLOW_AMONG_FEW = 5, 0.75  # fewer hosts than this show little of the spread
 DEVIATIONS = 5  # chance gives this once in three million figures, and a large fleet has 30,000
 _DEVIATIONS_IN_A_MAD = 1.4826
 
@@ -56,7 +56,7 @@ class Workload:
             return []
         faster = self.entries[len(self.entries) // 2 :]
         spread = _DEVIATIONS_IN_A_MAD * statistics.median(math.log(self.share(entry)) for entry in faster)
-        limit = min(SLOW if len(self.entries) > 2 else SLOW_OF_TWO, math.exp(-DEVIATIONS * spread))
+        limit = min(SLOW if len(self.entries) >= FEW else SLOW_AMONG_FEW, math.exp(-DEVIATIONS * spread))
         slow, worst_run = [entry for entry in self.entries if self.share(entry) < limit], self.worst_run
         return [entry for entry in slow if self.result.speed_over(entry.measure.figures[-1], worst_run) < 1]
 
@@ -71,6 +71,13 @@ class Group:
     def workloads(self) -> list[Workload]:
         """Each result as most hosts measured it."""
         return [variants[0] for variants in self.variants.values()]
+
+    @cached_property
+    def outliers(self) -> list[tuple[Entry, Workload]]:
+        """The slowest first."""
+        workloads = (workload for variants in self.variants.values() for workload in variants)
+        found = [(entry, workload) for workload in workloads for entry in workload.outliers]
+        return sorted(found, key=lambda pair: pair[1].share(pair[0]))
 
 
 def groups(hosts: list[Host]) -> list[Group]:

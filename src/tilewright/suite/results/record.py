@@ -1,5 +1,6 @@
 """The record of one check of one host. docs/record.md describes its JSON, which every later release must open."""
 
+import math
 import statistics
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -74,8 +75,8 @@ class Result:
 
     def is_sound(self, run: Run) -> bool:
         """Whether the run is evidence: verified, and with a real rate in every sample."""
-        timed = bool(run.samples) and all(0 < seconds < float("inf") for seconds in run.samples)
-        return run.status == "verified" and timed and 0 < self.work < float("inf")
+        timed = bool(run.samples) and min(run.samples) > 0 and sum(run.samples) < math.inf  # A NaN spoils the sum.
+        return run.status == "verified" and timed and 0 < self.work < math.inf
 
 
 @dataclass

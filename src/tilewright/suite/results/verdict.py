@@ -56,8 +56,13 @@ def findings(record: Record) -> list[Finding]:
 
 def score(record: Record) -> float | None:
     """The geometric mean of the figures over their references, if the check was reportable and it passed."""
+    return score_once_passed(record) if record.reportable and not findings(record) else None
+
+
+def score_once_passed(record: Record) -> float | None:
+    """The same, for a caller who knows that there are no findings."""
     scored = [(result, result.figure, result.reference) for result in record.results if result.reference]
-    if not record.reportable or not scored or findings(record):
+    if not record.reportable or not scored:
         return None
     if any(len(result.figures) < LEAST_REPORTABLE_RUNS for result, _, _ in scored):
         return None
@@ -95,8 +100,8 @@ def _slow_cores(record: Record) -> dict[str, str]:
     """By the name of its result. Cores of different designs differ in their parameters, and are judged apart."""
     alike: defaultdict[str, list[tuple[Result, float]]] = defaultdict(list)
     for result in record.results:
-        if result.core is not None and any(map(result.is_sound, result.runs)):
-            alike[f"{result.kind} {sorted(result.parameters.items())}"].append((result, _best(result)))
+        if result.core is not None and (best := _best(result)):
+            alike[f"{result.kind} {sorted(result.parameters.items())}"].append((result, best))
     slow = {}
     for cores in alike.values():
         usual = statistics.median_high(best for _, best in cores)
@@ -106,6 +111,7 @@ def _slow_cores(record: Record) -> dict[str, str]:
     return slow
 
 
-def _best(result: Result) -> float:
+def _best(result: Result) -> float | None:
     """A passing disturbance slows some samples. A bad core slows them all."""
-    return result.figure_of(min(min(run.samples) for run in result.runs if result.is_sound(run)))
+    shortest = [min(run.samples) for run in result.runs if result.is_sound(run)]
+    return result.figure_of(min(shortest)) if shortest else None

@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from fleets import store
+from records import record, result
+from typer.testing import CliRunner
+
+from tilewright.cli import app
+from tilewright.suite.check import suites
+from tilewright.suite.results import folders
+from tilewright.suite.results.record import Load, Run
+
+
+def report(*arguments):
+    return CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False)
+
+
+def test_a_real_check_gives_a_page_a_table_and_floors_for_the_next(tmp_path):
+    suite = 'workloads = ["peak", "product"]\nrepeats = 1\nrun_seconds = 0.01\nsizes.product = [64]\n'
+    (tmp_path / "suite.toml").write_text(suite)
+    command = [Path(sys.executable).with_name("tilewright"), "check", "suite.toml", "-o", "real"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True)
+    (checked,) = folders.gather([tmp_path / "real"]).records
+    checked.load = Load(0)  # Other tests may be running.
+    folder, floors = store(tmp_path / "calm", checked), tmp_path / "floors.toml"
+    done = report(folder, "--json", "--csv", tmp_path / "all.csv", "--write-floors", floors)
+    assert (done.exit_code, json.loads(done.stdout)["verdict"]) == (0, "passed")
+    assert "Roofline" in (folder / "report.html").read_text()
+    assert "product/float64/64" in (tmp_path / "all.csv").read_text()
+    assert list(suites.load(floors).floors) == [each.name for each in checked.results]
+
+
+@pytest.mark.parametrize(
+    ("records", "status", "first"),
+    [
+        ([record(result())], 0, "PASSED: node1 passed"),
+        ([record(result(runs=[Run("wrong")]))], 1, "FAILED: node1 failed"),
+        ([], 3, "UNDECIDED: 1 folder empty"),
+    ],
+)
+def test_the_status_is_the_verdicts_with_or_without_floors(tmp_path, records, status, first):
+    done = report(store(tmp_path, *records), "--write-floors", tmp_path / "floors.toml")
+    assert (done.exit_code, done.stdout.splitlines()[0]) == (status, first)
+    assert (tmp_path / "report.html").exists()
+    assert (tmp_path / "floors.toml").exists() == ("not healthy" not in done.stderr) == (status == 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["nowhere"], "nowhere: No such file"),
+        (["-o", "nowhere/page.html"], "there is no folder"),
+        (["-o", "x.check.json"], "name another file"),
+        (["-o", "same", "--csv", "same"], "name another file"),
+        ([], "tilewright did not write this file"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_lost(tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(store(tmp_path, record(result())))
+    Path("report.html").write_text("mine")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    done = report(".", *arguments)
+    assert done.exit_code == 2
+    assert cause in done.stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -1,0 +1,121 @@
+import csv
+import io
+import random
+from datetime import UTC, datetime
+
+import pytest
+from fleets import MACHINE, store
+from records import record, result
+
+from tilewright.suite.report import exports
+from tilewright.suite.report.assessment import assess
+from tilewright.suite.results import folders
+from tilewright.suite.results.record import Run
+from tilewright.suite.results.verdict import Verdict
+
+PASSED, FAILED, UNDECIDED = Verdict
+
+
+def hosts(*figures, unit="GFLOP/s"):
+    return [record(result(figures=[x * 0.99, x, x * 1.01], unit=unit), host=f"n{n}") for n, x in enumerate(figures)]
+
+
+def outliers(assessment):
+    return [each["host"] for each in exports.as_data(assessment)["outliers"]]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expected", "words"),
+    [
+        (lambda folder: None, PASSED, "PASSED: 2 hosts passed"),
+        (lambda folder: [x.unlink() for x in folder.iterdir()], UNDECIDED, "b holds no record"),
+        (lambda folder: folders.expect(folder, ["n0", "n7"]), UNDECIDED, "n7: undecided\n  sent no record"),
+        (lambda folder: (folder / "x.check.json").write_text("{"), UNDECIDED, "x.check.json: not a whole record"),
+        (lambda folder: store(folder, record(result(), complete=False)), UNDECIDED, "node1: undecided\n  the check is"),
+        (lambda folder: store(folder, record(result(runs=[Run("wrong")]))), FAILED, "node1: failed\n  product: wrong"),
+    ],
+)
+def test_whatever_stands_in_the_way_of_a_pass_is_named_in_every_form(tmp_path, spoil, expected, words):
+    paths = [store(tmp_path / name, each) for name, each in zip("ab", hosts(100, 100), strict=True)]
+    spoil(paths[1])
+    assessment = assess(paths)
+    assert assessment.verdict is expected
+    assert words in exports.as_text(assessment)
+    assert exports.as_data(assessment)["verdict"] == expected.name.lower()
+    rows = csv.DictReader(io.StringIO(exports.as_csv(assessment)))
+    assert {row["host_verdict"] for row in rows if row["findings"]} == {expected.name.lower()} - {"passed"}
+
+
+def test_an_earlier_wrong_result_is_pointed_out_after_a_pass(tmp_path):
+    earlier = record(result("gemm", runs=[Run("wrong")]), started=datetime(2026, 1, 1, tzinfo=UTC))
+    assessment = assess([store(tmp_path, earlier, record(result()))])
+    assert assessment.verdict is PASSED
+    assert "Note on node1: an earlier check had a wrong result in gemm" in exports.as_text(assessment)
+
+
+@pytest.mark.parametrize(
+    ("fleet", "slow"),
+    [
+        (hosts(100, 101, 99, 100, 85), ["n4"]),
+        (hosts(100, 100, 100, 100, 95, 150), []),
+        (hosts(100, 101, 102, 61, 62, 63), ["n3", "n4", "n5"]),
+        (hosts(100, 85), []),
+        (hosts(100, 50), ["n1"]),
+        (hosts(70, 85, 100, 115, 130), []),
+        (hosts(2, 2, 1, 2, 3, unit="us"), ["n4"]),
+        ([*hosts(100, 100, 100, 100), record(result(figures=[60, 60, 100]))], []),
+    ],
+)
+def test_a_host_that_is_surely_slower_than_its_like_is_undecided(tmp_path, fleet, slow):
+    assessment = assess([store(tmp_path, *fleet)])
+    assert outliers(assessment) == [host.name for host in assessment.hosts if host.verdict is UNDECIDED] == slow
+    assert assessment.verdict is (UNDECIDED if slow else PASSED)
+
+
+@pytest.mark.parametrize(
+    ("unlike", "note"),
+    [
+        (record(result(figures=[50]), machine=MACHINE), "none has its hardware"),
+        (record(result(figures=[50], parameters={"isa": "avx2"})), "not compared in product"),
+        (record(result(figures=[50], threads=2)), "not compared in product"),
+    ],
+)
+def test_only_like_is_compared_with_like_and_the_rest_is_said(tmp_path, unlike, note):
+    assessment = assess([store(tmp_path, *hosts(100, 100, 100), unlike)])
+    assert assessment.verdict is PASSED
+    assert [names for text, names in assessment.notes.items() if note in text] == [["node1"]]
+
+
+def test_a_host_that_lost_memory_is_still_compared(tmp_path):
+    fleet = hosts(100, 100, 100, 100, 80)
+    for each, size in zip(fleet, (8, 8, 8, 8, 7), strict=True):
+        each.machine = MACHINE | {"memory": {"total_bytes": size << 36}}
+    assert outliers(assess([store(tmp_path, *fleet)])) == ["n4"]
+
+
+@pytest.mark.parametrize("noise", [0.005, 0.02, 0.05])
+def test_noise_makes_no_outlier_and_hides_none(tmp_path, noise):
+    chance = random.Random(noise)
+
+    def results(speed):
+        levels = (speed * chance.lognormvariate(0, noise) for _ in range(10))
+        return [result(f"r{n}", [x * chance.lognormvariate(0, noise) for _ in range(3)]) for n, x in enumerate(levels)]
+
+    fleet = [record(*results(60 if number == 7 else 100), host=f"n{number}") for number in range(100)]
+    assert set(outliers(assess([store(tmp_path, *fleet)]))) == {"n7"}
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\uff1d1"])
+def test_a_spreadsheet_takes_no_text_for_a_formula(tmp_path, name):
+    assessment = assess([store(tmp_path, record(result(name, [2, 4, 8]), host=name, job_hosts=["\t=2\r=3"]))])
+    row, silent = csv.DictReader(io.StringIO(exports.as_csv(assessment)))
+    assert row["host"] == row["result"] == f"'{name}"
+    assert [float(row[column]) for column in ("worst_run", "figure", "best_run")] == [2, 4, 8]
+    assert silent["host"] == r"\t=2\r=3"
+
+
+def test_no_text_steers_the_terminal(tmp_path):
+    steering = "\x1b[2J\x9b\u202e\nPASSED"
+    text = exports.as_text(assess([store(tmp_path, record(result(runs=[Run("failed", steering)]), host=steering))]))
+    assert text.count(r"\x1b[2J\x9b\u202e\nPASSED") == 3
+    assert all(line.isprintable() for line in text.split("\n"))

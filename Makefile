@@ -7,7 +7,7 @@ FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge linux-perf chromium
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: bench benchmarks test test-numpy test-gpu lint packages
+.PHONY: bench benchmarks test test-numpy test-gpu test-arm lint packages
 
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
@@ -42,6 +42,11 @@ test-gpu:
 	$(PYTHON) -m pytest -m gpu tests/cuda
 	$(PYTHON) benchmarks/cuda.py
 	$(PYTHON) benchmarks/cuda_stencils.py
+
+# The CPU's kernels under emulation, in about a quarter of an hour.
+test-arm:
+	tests/on_arm -k 'not generic' tests/cpu/stencils tests/cpu/test_formats.py tests/cpu/test_kernels.py \
+		tests/cpu/test_methods.py tests/cpu/test_strassen.py tests/stencils/test_language.py tests/test_gemm.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

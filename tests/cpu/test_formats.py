@@ -6,6 +6,7 @@ import re
 import families
 import numpy as np
 import pytest
+from targets import LISTABLE
 
 import tilewright as tw
 from tilewright.cpu import launch, plan
@@ -111,7 +112,7 @@ def test_the_diagonal_of_a_gram_matrix_is_real_within_the_bound():
     assert (abs(diagonal.imag) <= 3 * np.finfo("f").eps * 2 * (abs(x) * abs(y)).sum(1)).all()
 
 
-@pytest.mark.parametrize("name", sorted(INSTRUCTION_SETS.keys() - {isa.name for isa in available()}))
+@pytest.mark.parametrize("name", sorted(LISTABLE - {isa.name for isa in available()}))
 def test_every_method_compiles_for_the_instruction_sets_that_this_cpu_lacks(name, monkeypatch):
     isa, listings, load = INSTRUCTION_SETS[name], [], compiler.load
 

@@ -8,6 +8,7 @@ import re
 import numpy as np
 import pytest
 from layouts import ORDERS, whole
+from targets import LISTABLE
 
 import tilewright as tw
 from tilewright.cpu import tuning
@@ -120,7 +121,7 @@ def tile_of(name, size):
 
 
 @pytest.mark.parametrize("size", [4, 8])
-@pytest.mark.parametrize("name", INSTRUCTIONS)
+@pytest.mark.parametrize("name", sorted(LISTABLE))
 def test_the_micro_kernel_is_vector_multiply_adds_that_seldom_spill(name, size):
     tile, (_, multiply_add, spill) = tile_of(name, size), INSTRUCTIONS[name]
     blocks = re.split(r"^\.LBB\w+:", multiply_panels.assembly(tile, tile), flags=re.MULTILINE)
@@ -130,7 +131,7 @@ def test_the_micro_kernel_is_vector_multiply_adds_that_seldom_spill(name, size):
 
 
 @pytest.mark.parametrize("size", [4, 8])
-@pytest.mark.parametrize("name", INSTRUCTIONS)
+@pytest.mark.parametrize("name", sorted(LISTABLE))
 def test_packing_and_edge_kernels_compile_to_vector_code(name, size):
     tile, (register, _, _) = tile_of(name, size), INSTRUCTIONS[name]
     assert re.search(register, multiply_panels.assembly(tile, tile.covering(1, 1)))

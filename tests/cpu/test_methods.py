@@ -78,7 +78,8 @@ def test_a_tall_column_major_a_writes_a_narrow_c_without_staging(dtype, n, plans
     a, b = whole(9, 1003, dtype=dtype).T, whole(9, n, dtype=dtype)
     room = np.full((1005, n), 77, dtype)
     assert np.array_equal(tw.matmul(a, b, room[1:-1]), a @ b)
-    assert kernel(plans[-1]).interleaves
+    chosen = kernel(plans[-1])
+    assert chosen.interleaves or chosen.isa.name != "avx512"  # narrower vectors are filled by a row of C
     assert (room[[0, -1]] == 77).all()
     assert np.array_equal(tw.gemm(a, b, room[1:-1], -2, 3), a @ b)
 

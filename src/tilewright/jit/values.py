@@ -53,7 +53,12 @@ def _alike(*numbers: Number) -> list[Any]:
 def _arithmetic(for_integers: str, for_floats: str = "", reflected: bool = False) -> Callable[[Value, Number], Value]:
     def operate(self: Value, other: Number) -> Value:
         operands = _alike(other, self) if reflected else _alike(self, other)
-        return Value(getattr(builder(), for_floats if _is_float(self.type) else for_integers)(*operands))
+        instruction = getattr(builder(), for_floats if _is_float(self.type) else for_integers)
+        if isinstance(self.type, ir.VectorType) and self.type.count == 1:
+            # NEON would work on a second lane too, whose junk may raise a flag.
+            result = instruction(*(builder().extract_element(operand, INT(0)) for operand in operands))
+            return Value(builder().insert_element(self.type(None), result, INT(0)))
+        return Value(instruction(*operands))
 
     return operate
 

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from targets import LISTABLE
 
 from tilewright.cpu.stencils import plan
 from tilewright.cpu.stencils.access import Spacing
@@ -25,8 +26,10 @@ def test_large_grids_get_a_zone_for_each_thread_that_outlasts_a_pass(shape):
             assert zones == 1 or side // zones - grain >= 2 * (chosen.depth - 1) * skew
 
 
-@pytest.mark.parametrize(("isa", "register"), [("neon", ".4s"), ("avx2", "ymm"), ("avx512", "zmm")])
-def test_a_kernel_uses_the_vectors_of_each_instruction_set(isa, register):
+@pytest.mark.parametrize("isa", sorted(LISTABLE))
+def test_a_kernel_uses_the_vectors_of_each_instruction_set(isa):
+    register = {"neon": ".4s", "avx2": "ymm", "avx512": "zmm"}[isa]
+
     def function(arguments):
         new, old = arguments
         new[0, 0] = old[-1, 0] + old[0, 1]

@@ -45,7 +45,7 @@ def host(name, speed=1.0, cores=128, runs=7, samples=8, noise=0.015, **fields):
         results.append(made(f"scaling/{threads}", "GFLOP/s", 100 * threads / (1 + threads / 500), threads=threads))
     results += [made(f"core/{core}", "GFLOP/s", 100, core=core) for core in range(cores)]
     results.append(burn := made("burn-in", "GFLOP/s", 9800))
-    for second in range(0, 300, 5):
+    for second in range(300):
         sag = 1 - (1 - speed) * min(second / 100, 1)
         rate, heat = 9800 * sag * chance.gauss(1, noise), 75 / sag - 30 * 0.98**second
         burn.runs[0].readings.append(Reading(second, rate, 3100 * sag, heat))

@@ -49,6 +49,7 @@ def seen(tmp_path_factory):
     site = Site("site.cfg", {"hw_vendor": "Acme", "notes": f"first\n{MARKUP}"}, ["hw_ncores says 64, not 128"])
     fleet = [host(f"n{number}", cores=4, runs=3, reportable=True, site=site) for number in range(6)]
     slow = host(MARKUP, 0.7, cores=4, runs=3, machine=MACHINE | {"memory": {"total_bytes": 704 << 30}})
+    slow.machine["advice"] = ["Reseat the card."]
     slow.job_hosts = ["silent" * 30]
     (folder / "report.html").write_text(page.render(assess([store(folder, *fleet, slow)])))
     (folder / "probe.html").write_text(PROBE)
@@ -64,7 +65,7 @@ def test_the_verdict_comes_first_and_every_part_follows(seen):
     parts = ["Outliers", "Roofline, cpu", "Thread scaling", "Copy and kernel time", "burn-in: temperature", "System"]
     assert headings[:2] == ["Undecided", "Findings"]
     assert [heading for heading in headings if heading in parts] == parts
-    for words in ("Reportable score", "Acme", "hw_ncores says 64", "704 GiB", "Rocky Linux", "silentsilent"):
+    for words in ("Reportable score", "Acme", "hw_ncores says 64", "704 GiB", "Reseat", "Rocky Linux", "silentsilent"):
         assert words in text
 
 

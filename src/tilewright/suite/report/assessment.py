@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilewright.suite.report import peers
-from tilewright.suite.report.hosts import Host, condense
+from tilewright.suite.report.hosts import Host, condense, holders
 from tilewright.suite.report.wording import count, moment, number, some
 from tilewright.suite.results import folders
 from tilewright.suite.results.verdict import Finding, Verdict, worst
@@ -42,7 +42,9 @@ class Assessment:
         counts = {words: tally[state] for words, state in states.items()} | {"sent nothing": len(self.silent)}
         parts = [f"{count(hosts, 'host')} {words}" for words, hosts in counts.items() if hosts]
         if len(self.hosts) == 1 and not self.silent:
-            parts = [f"{self.hosts[0].name} {next(filter(counts.get, counts)).replace('undecided', 'is undecided')}"]
+            (host,) = self.hosts
+            said = "could not be judged" if host.verdict is Verdict.UNDECIDED else host.verdict.name.lower()
+            parts = [f"{host.name} {said}"]
         if self.unreadable:
             parts.append(f"{count(len(self.unreadable), 'record')} unreadable")
         if self.empty:
@@ -65,12 +67,7 @@ class Assessment:
 
     @property
     def notes(self) -> dict[str, list[str]]:
-        """The hosts that each is about."""
-        hosts = defaultdict(list)
-        for host in self.hosts:
-            for note in host.notes:
-                hosts[note].append(host.name)
-        return hosts
+        return holders(self.hosts, lambda host: host.notes)
 
 
 def assess(paths: Sequence[Path]) -> Assessment:

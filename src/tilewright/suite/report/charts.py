@@ -151,7 +151,8 @@ def _curves(chart: Chart, unit: str, curves: list[tuple[str, np.ndarray]]) -> Ch
     elif len(named) == 1:
         values = named[0][1][:, 1]
         first, last, least, most = map(number, (values[0], values[-1], values.min(), values.max()))
-        chart.caption = f"From {first} to {last} {unit}; always between {least} and {most}."
+        course = f"From {first} to {last} {unit}; lowest {least}, highest {most}."
+        chart.caption = f"Steady at {first} {unit}." if least == most else course
     return chart
 
 

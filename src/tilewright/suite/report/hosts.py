@@ -1,10 +1,12 @@
 """One host's record, judged and boiled down to what a report shows."""
 
 import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,6 +14,8 @@ import numpy as np
 from tilewright.suite.results import verdict
 from tilewright.suite.results.record import Record, Result
 from tilewright.suite.results.verdict import Finding, Verdict
+
+Fact = TypeVar("Fact")
 
 
 @dataclass(slots=True)
@@ -56,6 +60,15 @@ class Host:
         found: Any = self.record.machine.get(section)
         devices = [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
         return [str(each.get("name")) for each in devices if each.get("type") != "cpu"]
+
+
+def holders(hosts: Iterable[Host], facts: Callable[[Host], Iterable[Fact]]) -> dict[Fact, list[str]]:
+    """Each fact once, with the names of the hosts that have it. The commonest comes first."""
+    names = defaultdict(list)
+    for host in hosts:
+        for fact in facts(host):
+            names[fact].append(host.name)
+    return dict(sorted(names.items(), key=lambda pair: -len(pair[1])))
 
 
 def condense(record: Record, file: Path) -> Host:

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from tilewright.measure.display import duration
 from tilewright.suite.report import charts, wording
 from tilewright.suite.report.assessment import Assessment
-from tilewright.suite.report.hosts import Host
+from tilewright.suite.report.hosts import Host, holders
 from tilewright.suite.report.peers import Entry, Group, Workload
 from tilewright.suite.system import prose
 
@@ -47,8 +47,8 @@ def render(assessment: Assessment) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else wording.visible(str(value)),
     )
-    helpers: Any = (wording.number, wording.some, wording.count, wording.moment, duration, prose.size, shlex.join)
-    environment.filters |= {"command" if each is shlex.join else each.__name__: each for each in helpers}
+    spellings: Any = (wording.number, wording.some, wording.count, wording.moment, duration, prose.size)
+    environment.filters |= {each.__name__: each for each in spellings} | {"command": shlex.join}
     shown = assessment.groups[:MOST_GROUPS]
     return environment.get_template("page.html").render(
         report=assessment,
@@ -79,7 +79,9 @@ def _section(group: Group, most_charts: int) -> dict[str, Any]:
         "scores": scores and (statistics.median(scores), scores[0], scores[-1], len(scores)),
         "description": _description(example),
         "differences": _differences(group.hosts),
-        **_sites(group.hosts),
+        "sites": list(holders(group.hosts, _site).items()),
+        "disagreements": holders(group.hosts, lambda host: host.record.site.disagreements if host.record.site else ()),
+        "advice": holders(group.hosts, _advice),
     }
 
 
@@ -110,7 +112,7 @@ def _description(host: Host) -> list[tuple[str, list[str]]]:
     lines = []
     for name, section in host.record.machine.items():
         try:
-            lines += prose.lines({name: section})
+            lines += prose.lines({name: section}) if name != "advice" else []
         except (AttributeError, KeyError, TypeError, ValueError):  # Another release may shape a section otherwise.
             lines.append((name, [str(section)]))
     return [(title, list(map(str, said))) for title, said in lines]
@@ -119,14 +121,12 @@ def _description(host: Host) -> list[tuple[str, list[str]]]:
 def _differences(hosts: list[Host]) -> dict[str, list[tuple[str, list[str]]]]:
     """For each setting in which the hosts differ: its values, the commonest first, and who has them."""
     settings = {host.name: dict(_settings(host.record.machine)) for host in hosts}
-    found = {}
-    for name in dict.fromkeys(chain.from_iterable(settings.values())):
-        holders = defaultdict(list)
-        for host, values in settings.items():
-            holders[values.get(name, "none")].append(host)
-        if len(holders) > 1:
-            found[name] = sorted(holders.items(), key=lambda pair: -len(pair[1]))
-    return found
+
+    def values(name: str) -> list[tuple[str, list[str]]]:
+        return list(holders(hosts, lambda host: [settings[host.name].get(name, "none")]).items())
+
+    names = dict.fromkeys(chain.from_iterable(settings.values()))
+    return {name: found for name in names if len(found := values(name)) > 1}
 
 
 def _settings(machine: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -144,12 +144,10 @@ def _settings(machine: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 yield f"{title}: {key}", str(value)
 
 
-def _sites(hosts: list[Host]) -> dict[str, Any]:
-    """What config files say, and where they and the machines disagree, each once with its hosts."""
-    sites, disagreements = defaultdict(list), defaultdict(list)
-    for host in hosts:
-        if site := host.record.site:
-            sites[site.file, tuple(site.fields.items())].append(host.name)
-            for disagreement in site.disagreements:
-                disagreements[disagreement].append(host.name)
-    return {"sites": sorted(sites.items(), key=lambda pair: -len(pair[1])), "disagreements": disagreements}
+def _site(host: Host) -> list[tuple[str, tuple[tuple[str, str], ...]]]:
+    return [(site.file, tuple(site.fields.items()))] if (site := host.record.site) else []
+
+
+def _advice(host: Host) -> list[str]:
+    advice = host.record.machine.get("advice")
+    return list(map(str, advice)) if isinstance(advice, list) else []

@@ -1,4 +1,4 @@
-"""A real Slurm of one node, with its own key, sockets and state in a temporary folder."""
+"""A real Slurm on one machine, with its own key, sockets and state in a temporary folder."""
 
 import contextlib
 import getpass
@@ -14,6 +14,7 @@ from jobs import kill
 
 HOST = socket.gethostname().partition(".")[0]
 DEAD_HOST = "deadnode"  # configured, but it never answers
+ALIAS = "twin"  # a second node on this machine, which jobs get only by name
 
 CONFIGURATION = """
 ClusterName=test
@@ -32,10 +33,11 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 SlurmdParameters=config_overrides
 ReturnToService=2
 StateSaveLocation={folder}
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 NodeName={host} NodeAddr=127.0.0.1 CPUs={cpus}
+NodeName={alias} NodeAddr=127.0.0.1 Port={ports[3]} CPUs={cpus} Weight=100
 NodeName={dead} NodeAddr=127.0.0.1 Port={ports[2]} CPUs={cpus} State=DOWN
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
@@ -47,7 +49,9 @@ def running():
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         fields = {"host": HOST, "dead": DEAD_HOST, "user": getpass.getuser(), "cpus": max(2, os.cpu_count())}
-        (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder, ports=_free_ports(3), **fields))
+        (folder / "slurm.conf").write_text(
+            CONFIGURATION.format(folder=folder, ports=_free_ports(4), alias=ALIAS, **fields)
+        )
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
         variables = {"SLURM_CONF": str(folder / "slurm.conf")}
@@ -64,14 +68,15 @@ def running():
                 time.sleep(0.1)
 
         def is_idle():
-            states = subprocess.run(["sinfo", "-h", "-o%t"], env=environment, capture_output=True, text=True)
-            return "idle" in states.stdout.split()
+            states = subprocess.run(["sinfo", "-Nh", "-o%t"], env=environment, capture_output=True, text=True)
+            return states.stdout.split().count("idle") == 2
 
         files = (f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed"))
         start("munged", "-F", "--force", f"--socket={folder}/munge.socket", *files)
         wait_for((folder / "munge.socket").exists)
         start("slurmctld", "-D")
         start("slurmd", "-D", "-N", HOST)
+        start("slurmd", "-D", "-N", ALIAS)
         wait_for(is_idle)
         yield variables
 

@@ -90,7 +90,8 @@ def _checking(context: typer.Context, arguments: list[str]) -> dict[str, Any]:
     asked = root.command.get_command(root, "check").make_context("check", list(arguments), root).params
     if asked["known_as"]:
         raise ValueError("submit gives --known-as itself")
-    keys = {key: asked[key] for key in ("quick", "duration", "memory", "reportable")} | {"devices": [*asked["device"]]}
+    keys = {key: asked[key] for key in ("quick", "duration", "memory", "reportable")}
+    keys["devices"] = list(asked["device"] or ())
     suite = suites.load(asked["suite"] and Path(asked["suite"]), **{k: v for k, v in keys.items() if v or v == ""})
     if asked["describe"]:
         site.describe(Path(asked["describe"]), {})
@@ -109,7 +110,7 @@ def _printable(text: str) -> bytes:
 
 
 def _scripts(plan: "Plan") -> str:
-    scripts = [f"{script}# Submitted with: {shlex.join(job.order.command)!r}\n" for job, script in plan.scripts.items()]
+    scripts = [f"{script}# For: {json.dumps(plan.command(job))}\n" for job, script in plan.scripts.items()]
     notes = [f"# {job.hosts[0]}: {job.problem}" for job in plan.skipped]
     return "\n".join(scripts + notes) or "# There is nothing to submit."
 
@@ -123,7 +124,7 @@ def _as_text(plan: "Plan") -> str:
 def _as_data(plan: "Plan") -> dict[str, Any]:
     jobs = [
         {"hosts": job.hosts, "id": job.id, "problem": job.problem or None, "earlier": job in plan.standing}
-        | {"command": job.order.command, "script": plan.scripts.get(job)}
+        | {"command": plan.command(job), "script": plan.scripts.get(job)}
         for job in (*plan.jobs, *plan.standing)
     ]
     return {"folder": str(plan.folder), "jobs": jobs}

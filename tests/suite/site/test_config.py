@@ -23,6 +23,7 @@ def read(tmp_path_factory):
     ("text", "fields"),
     [
         ("hw_model = Big   \\#1 # why\nCC = cc\n#tester = x\nhw_disk = # none", {"hw_model": "Big #1"}),
+        ("HW_Model = a", {"hw_model": "a"}),
         ("sw_os10 = c\nsw_os002 = b\nsw_os1 = a", {"sw_os": "a b c"}),
         ("notes_os_5 = a # b\nnotes_os_10 =\nnotes_os_15 =   c $x", {"notes_os": "a # b\n\n  c $x"}),
         ("hw_model = a \\\n  b\ntester = c\\ \nsw_os = d", {"hw_model": "a b", "tester": "c", "sw_os": "d"}),

@@ -1,5 +1,6 @@
 """What tilewright needs of a scheduler."""
 
+import shlex
 import shutil
 import subprocess
 import sysconfig
@@ -23,11 +24,14 @@ class Node(NamedTuple):
 
 
 class Scheduler(ABC):
-    submitter: tuple[str, ...]  # reads a script from standard input, and prints the job's identifier
     canceller: str
 
     @abstractmethod
     def is_installed(self) -> bool: ...
+
+    @abstractmethod
+    def submitter(self, log: Path) -> list[str]:
+        """Run in the log's folder, this reads a script from standard input, and prints the job's identifier."""
 
     @abstractmethod
     def directives(self, nodes: Sequence[Node], minutes: int) -> list[str]:
@@ -65,6 +69,11 @@ def ask(*command: str, script: bytes = b"", folder: Path | None = None, harmless
     if done.returncode and not (complaints and all(any(each in line for each in harmless) for line in complaints)):
         raise OSError("; ".join(complaints) or f"{command[0]} ended with status {done.returncode}")
     return done.stdout.decode(errors="replace")
+
+
+def quoted(*words: str) -> str:
+    """For a shell. No line starts with a word's own text, since sbatch obeys #PBS lines wherever they stand."""
+    return shlex.join(words).replace("\n", "''\n''")
 
 
 def program(name: str) -> str:

@@ -5,7 +5,8 @@ import math
 import os
 import re
 import socket
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tilewright import storage
@@ -62,13 +63,19 @@ def read(path: Path) -> list[str]:
     return list(names)
 
 
-def match(name: str, known: Collection[str]) -> str | None:
-    """The known name, if there is just one, that is this one but for its case or for a domain that one of them omits."""
-    if name in known:
-        return name
-    ours = f"{name.lower()}."
-    alike = [each for each in known if (theirs := f"{each.lower()}.").startswith(ours) or ours.startswith(theirs)]
-    return alike[0] if len(alike) == 1 else None
+def matcher(known: Iterable[str]) -> Callable[[str], str | None]:
+    """Finds the one known name that is a given one, but for its case or for a domain that either of them omits."""
+    by_short_name = defaultdict(list)
+    for each in known:
+        by_short_name[each.lower().partition(".")[0]].append(each)
+
+    def match(name: str) -> str | None:
+        ours = f"{name.lower()}."
+        near = by_short_name[ours.partition(".")[0]]
+        alike = [each for each in near if (theirs := f"{each.lower()}.").startswith(ours) or ours.startswith(theirs)]
+        return name if name in alike else alike[0] if len(alike) == 1 else None
+
+    return match
 
 
 def own_name(names: Sequence[str]) -> str:
@@ -77,4 +84,4 @@ def own_name(names: Sequence[str]) -> str:
         return socket.gethostname()
     if told := os.environ.get("SLURMD_NODENAME"):
         return told
-    return names[0] if len(names) == 1 else match(socket.gethostname(), names) or socket.gethostname()
+    return names[0] if len(names) == 1 else matcher(names)(socket.gethostname()) or socket.gethostname()

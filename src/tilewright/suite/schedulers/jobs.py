@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ import msgspec
 
 from tilewright import storage
 from tilewright.suite.check.schema import Suite
-from tilewright.suite.schedulers.base import Node, Scheduler, program
+from tilewright.suite.schedulers.base import Node, Scheduler, program, quoted
 from tilewright.suite.schedulers.choice import SCHEDULERS
 
 LOGS = "jobs"  # in the folder of records
@@ -35,10 +34,6 @@ class Order:
     def system(self) -> Scheduler:
         return SCHEDULERS[self.scheduler]
 
-    @property
-    def command(self) -> list[str]:
-        return [*self.system.submitter, *self.options]
-
 
 @dataclass(eq=False)
 class Job:
@@ -56,13 +51,13 @@ def minutes_for(suite: Suite) -> int:
 def script(order: Order, nodes: Sequence[Node], folder: Path) -> str:
     names = ",".join(node.name for node in nodes)
     check = [program("tilewright"), "check", f"--output={folder.absolute()}", f"--known-as={names}", *order.arguments]
-    launcher = f"{shlex.join(order.launcher) or order.system.launcher(len(nodes))} " if order.across else ""
+    launcher = f"{quoted(*order.launcher) or order.system.launcher(len(nodes))} " if order.across else ""
     lines = [
         "#!/bin/sh",
         *order.system.directives(nodes, order.minutes),
-        f"cd {shlex.quote(order.directory)} || exit 2",
+        f"cd {quoted(order.directory)} || exit 2",
     ]
-    return "\n".join([*lines, launcher + shlex.join(check), ""])
+    return "\n".join([*lines, launcher + quoted(*check), ""])
 
 
 def note(folder: Path, jobs: Iterable[Job]) -> None:
@@ -74,7 +69,8 @@ def note(folder: Path, jobs: Iterable[Job]) -> None:
 
 def latest(folder: Path) -> dict[str, Job]:
     """By host."""
-    path, found = folder / LOGS / _LEDGER, {}
+    path = folder / LOGS / _LEDGER
+    found: dict[str, Job] = {}
     with storage.naming(path):
         for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
             try:
@@ -89,7 +85,8 @@ def latest(folder: Path) -> dict[str, Job]:
 
 def unfinished(jobs: Iterable[Job]) -> dict[Job, bool]:
     """Those that have not ended, and whether each has started."""
-    submitted, found = [(job, job.id) for job in dict.fromkeys(jobs) if job.id], {}
+    submitted = [(job, job.id) for job in dict.fromkeys(jobs) if job.id]
+    found: dict[Job, bool] = {}
     for system in {job.order.system for job, _ in submitted}:
         its = {identifier: job for job, identifier in submitted if job.order.system is system}
         found |= {its[identifier]: started for identifier, started in system.unfinished(list(its)).items()}

@@ -1,17 +1,16 @@
 """PBS Pro (with OpenPBS) and Torque, which share their commands but ask for nodes differently."""
 
 import re
-import shlex
 import shutil
 import subprocess
 from abc import abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
-from tilewright.suite.schedulers.base import JOB_NAME, PATIENCE_SECONDS, Node, Scheduler, ask, program
+from tilewright.suite.schedulers.base import JOB_NAME, PATIENCE_SECONDS, Node, Scheduler, ask, program, quoted
 
 
 class _Pbs(Scheduler):
-    submitter = ("qsub",)
     canceller = "qdel"
     signature: str  # in what `qstat --version` prints
     resources: tuple[str, ...]  # what pbsnodes calls a node's processors, GPUs and memory
@@ -25,6 +24,10 @@ class _Pbs(Scheduler):
         done = subprocess.run(["qstat", "--version"], input=b"", capture_output=True, timeout=PATIENCE_SECONDS)
         return bool(re.search(self.signature.encode(), done.stdout + done.stderr))
 
+    def submitter(self, log: Path) -> list[str]:
+        """It names the log itself, by the job's number."""
+        return ["qsub"]
+
     def directives(self, nodes: Sequence[Node], minutes: int) -> list[str]:
         requests = [*self.placement(nodes), f"walltime={minutes // 60:02}:{minutes % 60:02}:00"]
         options = [f"-N {JOB_NAME}", "-S /bin/sh", "-j oe", "-r n", *(f"-l {request}" for request in requests)]
@@ -34,7 +37,7 @@ class _Pbs(Scheduler):
         """The node file may name a host once for each of its processors."""
         return (
             """hosts=$(mktemp) && trap 'rm -f "$hosts"' EXIT && uniq "$PBS_NODEFILE" >"$hosts" &&\n"""
-            f'{shlex.quote(program("mpiexec"))} -n {count} -machinefile "$hosts" --bind-to none'
+            f'{quoted(program("mpiexec"))} -n {count} -machinefile "$hosts" --bind-to none'
         )
 
     def nodes(self) -> dict[str, Node]:

@@ -3,17 +3,22 @@
 import re
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from tilewright.suite.schedulers.base import JOB_NAME, Node, Scheduler, ask
 from tilewright.suite.system import probes
 
 
 class Slurm(Scheduler):
-    submitter = ("sbatch", "--parsable")
     canceller = "scancel"
 
     def is_installed(self) -> bool:
         return bool(shutil.which("sbatch"))
+
+    def submitter(self, log: Path) -> list[str]:
+        """Slurm reads the whole path as a pattern, even the working directory's part, unless it holds a backslash."""
+        special = "\\" if "\\" in str(log) else "%"
+        return ["sbatch", "--parsable", f"--output={str(log).replace(special, 2 * special)}"]
 
     def directives(self, nodes: Sequence[Node], minutes: int) -> list[str]:
         options = (
@@ -25,7 +30,7 @@ class Slurm(Scheduler):
             "--mem=0",
             f"--time={minutes}",
             "--no-requeue",
-            f"--output={nodes[0].name}-%j.log",
+            "--open-mode=append",
         )
         return [f"#SBATCH {option}" for option in options]
 

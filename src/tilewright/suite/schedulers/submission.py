@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tilewright import storage
 from tilewright.suite.results import folders, record
+from tilewright.suite.results.verdict import Verdict, verdict
 from tilewright.suite.schedulers import hosts, jobs
 from tilewright.suite.schedulers.base import Node, ask
 from tilewright.suite.schedulers.jobs import Job, Order
@@ -28,10 +29,16 @@ class Plan:
     def jobs(self) -> list[Job]:
         return [*self.scripts, *self.skipped]
 
+    def command(self, job: Job) -> list[str]:
+        log = self.folder.absolute() / jobs.LOGS / f"{job.hosts[0]}.log"
+        return [*job.order.system.submitter(log), *job.order.options]
+
     def add(self, order: Order, nodes: Sequence[Node]) -> None:
         order.system.refuse_options(order.options)
         self.skipped += [Job([n.name], order, problem=f"not submitted: {n.trouble}") for n in nodes if n.trouble]
         ready = [node for node in nodes if not node.trouble]
+        if order.across and len(ready) == 1:  # Alone, it would pass with no link measured.
+            self.skipped.append(Job([ready.pop().name], order, problem="not submitted: --across needs a second host"))
         for group in [ready] if order.across and ready else [[node] for node in ready]:
             self.scripts[Job([node.name for node in group], order)] = jobs.script(order, group, self.folder)
 
@@ -40,9 +47,9 @@ def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Pla
     """A dry run works where the scheduler is not installed, though it then knows nothing of the nodes."""
     is_blind = is_dry and not order.system.is_installed()
     nodes = {name: Node(name) for name in names} if is_blind else order.system.nodes()
-    chosen = {}
+    chosen, match = {}, hosts.matcher(nodes)
     for name in names:
-        if not (known := hosts.match(name, nodes)):
+        if not (known := match(name)):
             raise ValueError(f"the scheduler has no node that is plainly {name}; it has {_some(list(nodes))}")
         chosen[known] = nodes[known]
     earlier = jobs.latest(folder)
@@ -57,15 +64,16 @@ def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Pla
 
 
 def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -> Plan:
-    """For each host, or each of those named, that has neither a complete record nor a job."""
+    """For each host, or each of those named, that has neither a complete record nor a job. A link needs a partner."""
     if not (earlier := jobs.latest(folder)):
         raise ValueError(f"nothing has been submitted with -o {folder}, so there is nothing to retry")
-    if stranger := next((name for name in names if not hosts.match(name, earlier)), None):
+    match = hosts.matcher(earlier)
+    if stranger := next((name for name in names if not match(name)), None):
         raise ValueError(f"{stranger} has not been submitted with -o {folder}")
-    wanted = {hosts.match(name, earlier) for name in names} or set(earlier)
+    wanted = set(map(match, names)) or set(earlier)
     # The queue is read first: a job that ends in between has then left its record.
     standing = jobs.unfinished(job for name, job in earlier.items() if name in wanted)
-    complete = {each.host for each in folders.gather([folder]).records if each.complete}
+    complete = {each.host: verdict(each) for each in folders.gather([folder]).records if each.complete}
     owing = defaultdict(list)
     for name, job in earlier.items():
         if name in wanted and name not in complete and job not in standing:
@@ -73,7 +81,11 @@ def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -
     plan = Plan(folder, is_retry=True, standing=list(standing))
     for order, group in owing.items():
         nodes = order.system.nodes()
-        plan.add(amend(order), [nodes.get(name) or Node(name, "unknown to the scheduler") for name in group])
+        chosen = [nodes.get(name) or Node(name, "unknown to the scheduler") for name in group]
+        if amend(order).across and sum(not node.trouble for node in chosen) == 1:
+            passed = (name for name in earlier if complete.get(name) is Verdict.PASSED)
+            chosen += [nodes[name] for name in passed if name in nodes and not nodes[name].trouble][:1]
+        plan.add(amend(order), chosen)
     return plan
 
 
@@ -90,9 +102,9 @@ def submit(plan: Plan) -> None:
         with storage.naming(path := logs / f"{job.hosts[0]}.sh"):
             path.write_bytes(os.fsencode(script))
         try:
-            printed = ask(*job.order.command, script=os.fsencode(script), folder=logs)
+            printed = ask(*plan.command(job), script=os.fsencode(script), folder=logs)
             if not (identifier := re.search(r"^(\d+(?:\.[\w.@-]+)?)(?:;.*)?$", printed, re.MULTILINE)):
-                raise OSError(f"{job.order.command[0]} named no job: {printed.strip()!r}")
+                raise OSError(f"the scheduler named no job: {printed.strip()!r}")
             job.id = identifier[1]
         except OSError as error:
             job.problem = f"not submitted: {error}"
@@ -101,12 +113,13 @@ def submit(plan: Plan) -> None:
 
 def _set_aside(folder: Path, names: set[str]) -> None:
     """Left in place, an old record would speak for a host that now sends nothing. Clocks cannot tell them apart."""
+    match = hosts.matcher(names)
     for path in sorted(folder.glob(f"*{folders.SUFFIX}")):
         try:
             host = record.read(path).host
         except (OSError, ValueError):
             continue  # `report` names it, and does not pass.
-        if hosts.match(host, names):
+        if match(host):
             with storage.naming(folder / EARLIER):
                 (folder / EARLIER).mkdir(exist_ok=True)
                 target = folder / EARLIER / path.name

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 from tilewright.acceleration import accelerate
 from tilewright.devices import DeviceError
-from tilewright.explanation import explain
-from tilewright.measure.profile import profile
 from tilewright.measure.verification import verify
 from tilewright.products import gemm, matmul
 from tilewright.settings import config
@@ -33,10 +31,16 @@ __all__ = [
 ]
 
 # Loaded on first use, to keep the import quick.
-_LATE = {"counters": "tilewright.measure.counters"}
+_LATE = {
+    "counters": "tilewright.measure.counters",
+    "explain": "tilewright.explanation",
+    "profile": "tilewright.measure.profile",
+}
 
 if TYPE_CHECKING:
+    from tilewright.explanation import explain
     from tilewright.measure.counters import counters
+    from tilewright.measure.profile import profile
 else:
 
     def __getattr__(name: str) -> object:

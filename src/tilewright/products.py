@@ -91,6 +91,8 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
     """
     if profiles and not in_call():
         return call("gemm", workloads.product, gemm, (a, b, c, alpha, beta), {})
+    if _is_plain_gemm(a, b, c, alpha, beta):
+        return _scaled_product(a, b, c, alpha, beta, c.dtype)
     if taker := _taker("__tilewright_gemm__", a, b, c):
         return taker(a, b, c, alpha, beta)
     for name, factor in (("alpha", alpha), ("beta", beta)):
@@ -127,9 +129,29 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
         elif beta != 1:
             np.multiply(c, beta, out=c)
     elif dtype.char in "fd":
-        gemm_gufunc(beta != 0)(a, b, dtype.type(alpha), dtype.type(beta), out=c, dtype=dtype)
+        _scaled_product(a, b, c, alpha, beta, dtype)
     else:
         product = matmul_gufunc()(a, b, dtype=dtype)
         product = product if alpha == 1 else alpha * product
         c[...] = product if beta == 0 else product + (c if beta == 1 else beta * c)
     return c
+
+
+def _is_plain_gemm(a: Any, b: Any, c: Any, alpha: Any, beta: Any) -> bool:
+    """Whether it is the usual call, for which the other checks would take longer than a small product."""
+    return (
+        type(a) is type(b) is type(c) is np.ndarray
+        and type(alpha) in (int, float)
+        and type(beta) in (int, float)
+        and a.dtype is b.dtype is c.dtype
+        and c.dtype.char in "fd"
+        and a.ndim == b.ndim == 2
+        and a.shape[1] == len(b) > 0
+        and c.shape == (len(a), b.shape[1])
+        and alpha != 0
+        and settings.current().device == "cpu"
+    )
+
+
+def _scaled_product(a: Any, b: Any, c: Any, alpha: complex, beta: complex, dtype: np.dtype[Any]) -> Any:
+    return gemm_gufunc(beta != 0)(a, b, dtype.type(alpha), dtype.type(beta), out=c, dtype=dtype)

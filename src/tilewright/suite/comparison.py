@@ -61,7 +61,7 @@ class _Measured:
     logs: list[float]  # of each run's figure
 
 
-def compare(old: Fleet, new: Fleet, tolerance: float = TOLERANCE) -> Comparison:
+def compare(old: Fleet[Record], new: Fleet[Record], tolerance: float = TOLERANCE) -> Comparison:
     """Two single hosts are compared whatever their names. Otherwise each host is compared with itself."""
     if not 0 <= tolerance < 1:
         raise ValueError(f"the tolerance is a share from 0 to 1, such as {TOLERANCE}, not {tolerance}")
@@ -92,7 +92,7 @@ def compare(old: Fleet, new: Fleet, tolerance: float = TOLERANCE) -> Comparison:
     return Comparison(len(pairs), changes, overall, broken, doubts, _machine_changes(pairs))
 
 
-def _pairs(old: Fleet, new: Fleet) -> tuple[list[tuple[Record, Record]], list[str]]:
+def _pairs(old: Fleet[Record], new: Fleet[Record]) -> tuple[list[tuple[Record, Record]], list[str]]:
     for side, fleet in (("old", old), ("new", new)):
         if not fleet.records:
             raise ValueError("; ".join([f"the {side} side holds no record of a check", *fleet.unreadable[:1]]))

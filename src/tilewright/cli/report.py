@@ -1,12 +1,16 @@
 """`tilewright report`: the verdict on folders of records, and a page that shows why."""
 
+import gc
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tilewright.cli.status import BAD_INPUT, refusing_bad_input
+
+if TYPE_CHECKING:
+    from tilewright.suite.report.outputs import Outputs
 
 
 def report(
@@ -24,15 +28,28 @@ def report(
 
     The exit status is 0 if every host passed, 1 if one failed, and 3 if evidence is lacking or a host is an outlier.
     """
-    from tilewright.suite.report import exports, outputs
+    from tilewright.suite.report.outputs import Outputs
+
+    # A fleet is millions of small objects without cycles, which the collector would search over and over.
+    gc.disable()
+    try:
+        with refusing_bad_input():
+            files = Outputs(output, csv, write_floors, folders)
+        status = _report(files, as_json)
+    finally:
+        gc.enable()
+    raise typer.Exit(status)
+
+
+def _report(files: "Outputs", as_json: bool) -> int:
+    from tilewright.suite.report import exports
     from tilewright.suite.report.assessment import assess
 
     with refusing_bad_input():
-        files = outputs.Outputs(output, csv, write_floors, folders)
-        assessment = assess(folders)
+        assessment = assess(files.sources)
     typer.echo(json.dumps(exports.as_data(assessment)) if as_json else exports.as_text(assessment))
     written = True
     for line, succeeded in files.write(assessment):
         typer.echo(line if succeeded else f"tilewright: {line}", err=as_json or not succeeded)
         written &= succeeded
-    raise typer.Exit(assessment.verdict.value or (0 if written else BAD_INPUT))
+    return assessment.verdict.value or (0 if written else BAD_INPUT)

@@ -1,6 +1,5 @@
 """The verdict on a whole fleet: each host's own, then what only shows when the hosts and folders are seen together."""
 
-import gc
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -71,16 +70,9 @@ class Assessment:
 
 
 def assess(paths: Sequence[Path]) -> Assessment:
-    # Records are millions of small objects without cycles, which the collector would search over and over.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        fleet = folders.gather_as(paths, condense)
-        hosts = fleet.records
-        groups = peers.groups(hosts)
-    finally:
-        if collecting:
-            gc.enable()
+    fleet = folders.gather_as(paths, condense)
+    hosts = fleet.records
+    groups = peers.groups(hosts)
     for host in hosts:
         host.notes += _past(fleet.histories[host.name][:-1])
     for group in groups:

@@ -54,7 +54,7 @@ def rooflines(group: Group) -> Iterator[Chart]:
         limits = roof(group.workloads, device)
         if not limits.peaks:  # as on a GPU, whose peak the check does not measure
             continue
-        caption = "Lines are the measured limits: memory bandwidth on the slope, the FMA peak on the level."
+        caption = "The slope is the measured bandwidth, and the level the FMA peak."
         chart = Chart(f"Roofline, {device}", caption)
         dtypes = sorted({*limits.peaks, *(dtype_of(workload) for workload, _, _ in points)})
         colours = dict(zip(dtypes, cycle(SERIES)))

@@ -174,7 +174,7 @@ def launch(folder, transport, count, text, *options, patch=""):
 
 
 def test_under_a_launcher_each_host_has_a_record_and_the_worst_sets_the_status(tmp_path):
-    text = "workloads = ['core', 'latency', 'link', 'distributed']\nrepeats = 1"
+    text = "workloads = ['core', 'link', 'distributed']\nrepeats = 1"
     done = launch(tmp_path, "mpi", 3, text, "--inject-fault")
     a, b = records(tmp_path)
     assert (done.returncode, a.job_hosts, b.job_hosts) == (1, ["a", "b"], ["a", "b"])

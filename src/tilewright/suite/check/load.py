@@ -37,8 +37,8 @@ def watch() -> Load:
     time.sleep(WATCH_SECONDS)
     other_cores, after, shares = meter.other_cores(), _process_seconds(), defaultdict[str, float](float)
     elapsed = time.monotonic() - began
-    for (pid, name), seconds in after.items():
-        shares[as_text(name)] += (seconds - before.get((pid, name), seconds)) / elapsed
+    for pid, (name, seconds) in after.items():
+        shares[as_text(name)] += (seconds - before.get(pid, ("", 0))[1]) / elapsed
     busiest = sorted(shares, key=shares.__getitem__, reverse=True)[:_NAMED]
     return Load(other_cores or 0, {name: round(shares[name], 2) for name in busiest if shares[name] >= _NOTABLE})
 
@@ -48,6 +48,6 @@ def as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _process_seconds() -> dict[tuple[int, str], float]:
+def _process_seconds() -> dict[int, tuple[str, float]]:
     others = (each.info for each in psutil.process_iter(["pid", "name", "cpu_times"]) if each.pid != os.getpid())
-    return {(each["pid"], each["name"] or "?"): sum(each["cpu_times"][:2]) for each in others if each["cpu_times"]}
+    return {each["pid"]: (each["name"] or "?", sum(each["cpu_times"][:2])) for each in others if each["cpu_times"]}

@@ -1,0 +1,21 @@
+import dataclasses
+import re
+from pathlib import Path
+
+from tilewright.suite.check import suites
+from tilewright.suite.check.schema import WORKLOADS
+from tilewright.suite.results import record, verdict
+
+
+def test_a_real_record_of_version_1_still_opens_and_passes():
+    """The file is never to be rewritten: users keep records like it."""
+    found = record.read(Path(__file__).with_name("version-1.check.json"))
+    assert verdict.findings(found) == []
+    assert {result.kind for result in found.results} == {*WORKLOADS, "burn-in"}
+    assert suites.parse(found.suite).floors == {result.name: result.floor for result in found.results if result.floor}
+
+
+def test_every_field_is_documented():
+    documented = set(re.findall(r"`(\w+)`", (Path(__file__).parents[3] / "docs/record.md").read_text()))
+    kinds = (record.Record, record.Result, record.Run, record.Reading, record.Load, record.Site, record.Usage)
+    assert {field.name for kind in kinds for field in dataclasses.fields(kind)} <= documented

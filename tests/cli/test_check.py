@@ -184,8 +184,9 @@ def test_under_a_launcher_each_host_has_a_record_and_the_worst_sets_the_status(t
 
 
 def test_under_oshrun_a_corrupted_echo_fails_and_the_leader_has_all_the_cores(tmp_path):
-    done = launch(tmp_path, "shmem", 2, "workloads = ['latency', 'link']\nrepeats = 1", "--inject-fault")
-    [found] = records(tmp_path)
+    apart = "socket.gethostname = lambda: 'ab'[launch.rank()]"
+    done = launch(tmp_path, "shmem", 2, "workloads = ['latency', 'link']\nrepeats = 1", "--inject-fault", patch=apart)
+    found, _ = records(tmp_path)
     assert (done.returncode, faults(found)) == (1, [("latency", "wrong result: the data came back changed")])
     assert found.cores > 1 or len(os.sched_getaffinity(0)) == 1  # though oshrun binds each rank to one
 

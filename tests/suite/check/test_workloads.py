@@ -58,7 +58,9 @@ def test_a_burn_in_sees_a_bit_flip_anywhere_in_its_memory(perform, monkeypatch):
     assert perform("burn-in").status == "wrong"
 
 
-@pytest.mark.parametrize(("data", "seconds", "count"), [({}, 20, 8), ({"quick": True}, 4, 3), ({"repeats": 9}, 99, 9)])
+@pytest.mark.parametrize(
+    ("data", "seconds", "count"), [({}, 20, 8), ({}, 1, 30), ({"quick": True}, 4, 3), ({"repeats": 9}, 99, 9)]
+)
 def test_rounds_fill_the_time_unless_their_number_is_given(tmp_path, data, seconds, count):
     check = session.Session(session.Request(suites.parse(data), tmp_path), print)
     result = plan.make(SUITE, HOST)[0]

@@ -119,7 +119,9 @@ def run(
 def _all_cores(of_the_host: frozenset[int]) -> Iterator[None]:
     """A launcher binds each rank to a few of the cores. The children inherit these instead."""
     own = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, of_the_host)
+    # Open MPI may leave most of the job's cores to no rank. Its daemon has them all.
+    spare = os.sched_getaffinity(os.getppid()) if "OMPI_COMM_WORLD_SIZE" in os.environ else set()
+    os.sched_setaffinity(0, of_the_host | spare)
     cores.share_with_ranks(MAX_THREADS)
     try:
         yield

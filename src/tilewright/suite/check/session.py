@@ -28,9 +28,10 @@ from tilewright.suite.results import folders, record
 from tilewright.suite.results.record import Load, Reading, Record, Result, Run, Usage
 from tilewright.suite.results.verdict import LEAST_REPORTABLE_RUNS
 
-SECONDS, QUICK_SECONDS = 170, 15  # by which the last round should end, with some to spare for a slow one
+SECONDS, QUICK_SECONDS = 165, 15  # by which the last round should end, with some to spare for a slow one
 RUN_SECONDS, QUICK_RUN_SECONDS = 0.2, 0.08
 POLL_SECONDS = 0.1
+_MOST_ROUNDS = 30  # unless more are asked for: they would tell little
 _SWEEP_RUNS = 24  # All the cores together are timed for at most as long as so many runs.
 _SAVE_SECONDS = 1  # Single cores and readings may come by the hundred a second.
 
@@ -111,7 +112,7 @@ class Session:
         is_open = not self.suite.repeats and not self.suite.burn_seconds
         limit, longest = share * (QUICK_SECONDS if self.suite.quick else SECONDS), 0.0
         for number in itertools.count(1):
-            is_due = number <= least or (is_open and self.elapsed + longest < limit)
+            is_due = number <= least or (is_open and number <= _MOST_ROUNDS and self.elapsed + longest < limit)
             if not agree(is_due and any(map(is_healthy, results)) and not self.record.stopped_by):
                 return
             for result in filter(is_healthy, results):

@@ -23,15 +23,17 @@ benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/stencils.py
 	-$(FAIR) $(BIN)/python benchmarks/opencl_products.py
 	-$(FAIR) $(BIN)/python benchmarks/opencl_stencils.py
-	-$(BIN)/python benchmarks/report_fleet.py
 	-$(FAIR) $(BIN)/python benchmarks/profile_overhead.py
 	-$(FAIR) $(BIN)/python benchmarks/report_fleet.py
 	-$(FAIR) $(BIN)/python benchmarks/distributed_products.py
 	-$(FAIR) $(BIN)/mpiexec -n 2 $(BIN)/python benchmarks/distributed_stencils.py
 
-test: lint
-	$(BIN)/pytest
-	$(MAKE) --no-print-directory test-numpy
+# The tests start hundreds of processes, each of which would otherwise compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+test:
+	$(MAKE) --no-print-directory --jobs=2 --output-sync lint test-numpy
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 # NumPy's own product tests under accelerate(), on the oldest and the newest NumPy.
 test-numpy:

@@ -4,7 +4,7 @@ import pytest
 from jobs import TRANSPORTS, Job
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def jobs(tmp_path_factory):
     """`jobs("mpi", 3)` is a running job of three ranks."""
     started = []

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from tilewright import interrupts
 from tilewright.acceleration import dots, ufuncs
 from tilewright.acceleration.device import require_cpu
 from tilewright.jit import compiler
@@ -19,7 +20,7 @@ class Acceleration:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with compiler.lock:
+        with interrupts.deferred(), compiler.lock:
             if _requests == {self}:
                 _switch(on=False)
             _requests.discard(self)

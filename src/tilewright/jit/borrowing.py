@@ -10,7 +10,9 @@ import os
 import sys
 import threading
 import time
+from functools import partial
 
+from tilewright import interrupts
 from tilewright.jit.compiler import immortal
 from tilewright.jit.flow import loop, when
 from tilewright.jit.interpreter import Outcome, call_python, holding_gil
@@ -43,10 +45,10 @@ class _State(Record):
     lenders: Value
     modules: Value  # how many were imported when we last looked for lenders
     borrower: Value  # the thread whose job is on borrowed threads
-    forks: Value  # those under way
 
 
 _lenders, _state = (_Lender.layout * _MOST_LENDERS)(), _State.layout()
+_forks: list[None] = []  # one item for each that is under way: a list counts without code that Ctrl-C could stop
 
 
 def _find_lenders() -> None:
@@ -57,23 +59,17 @@ def _find_lenders() -> None:
     _state.lenders, _state.modules = len(pools), modules
 
 
+@interrupts.deferred()
 def _before_fork() -> None:
     """OpenBLAS stops its threads for a fork, and hangs if they are at work. So a fork waits for the job they have."""
-    _state.forks += 1
     os.sched_yield()  # also a fence: the count must be visible before we look for a borrower
     while _state.borrower not in (0, threading.get_ident()):
         time.sleep(0.001)
 
 
-def _after_fork_in_parent() -> None:
-    _state.forks -= 1
-
-
-def _after_fork_in_child() -> None:
-    _state.forks = _state.borrower = 0
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
+# The hooks before a fork run last first.
+os.register_at_fork(before=_before_fork, after_in_child=partial(setattr, _state, "borrower", 0))
+os.register_at_fork(before=partial(_forks.append, None), after_in_parent=_forks.pop, after_in_child=_forks.clear)
 
 
 def run_borrowed(function: int, job: Pointer, members: Value, outcome: Outcome) -> Value:
@@ -93,7 +89,7 @@ def run_borrowed(function: int, job: Pointer, members: Value, outcome: Outcome) 
     lender = _Lender.over(_lenders, last)
     with when(spinning == 1), when(lender.size.to(INT)[0].convert(INDEX) >= members):
         state.place("borrower").atomic("xchg", c_call("pthread_self", returns=INDEX))
-        with when(state.place("forks").atomic_load() == 0):
+        with when(c_call("PyList_Size", id(immortal(_forks)), returns=INDEX) == 0):
             seats = stack_array(INDEX, Seat.words * MAX_THREADS)
             with loop(members) as number:
                 Seat(seats + number * Seat.words).update(job=job, number=number)

@@ -3,22 +3,24 @@
 import ctypes
 import functools
 import itertools
-import os
+import mmap
 import threading
 from typing import Any, TypeVar
 
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from tilewright import interrupts
 from tilewright.machine.instruction_sets import InstructionSet
 
 Thing = TypeVar("Thing")
 
 lock = threading.RLock()
-# A child that was forked in the middle of another thread's compile would wait for that thread for ever.
 # llvmlite has a lock of its own. The hooks run last first, so ours is taken first, as in a compile.
-for _held in (llvm.ffi.lib._lock._lock, lock):
-    os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
+interrupts.hold_across_forks(llvm.ffi.lib._lock._lock)
+interrupts.hold_across_forks(lock)
+
+_ROOM, _ROOM_PER_CHARACTER = 16 << 20, 32  # what a compile may need, with a wide margin, by the length of its IR
 
 _serial_numbers = itertools.count()
 
@@ -50,10 +52,21 @@ def _engine() -> Any:
     return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target(None)))
 
 
-def _optimised(module: ir.Module, target: Any) -> Any:
+def _require_room(size: int) -> None:
+    """LLVM aborts the process when it is refused memory."""
+    try:
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+    except OSError:
+        raise MemoryError(f"there is no room to compile a kernel, which may take {size >> 20} MiB") from None
+
+
+def _optimised(module: ir.Module, isa: InstructionSet) -> Any:
     """Generators unroll and vectorise by themselves, so a few clean-up passes do, in a fraction of -O2's time."""
+    _require_room(_ROOM)
+    target = _target(isa)
     module.triple, module.data_layout = target.triple, str(target.target_data)
-    parsed = llvm.parse_assembly(str(module))
+    _require_room(_ROOM + _ROOM_PER_CHARACTER * len(text := str(module)))
+    parsed = llvm.parse_assembly(text)
     parsed.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -63,13 +76,16 @@ def _optimised(module: ir.Module, target: Any) -> Any:
     return parsed
 
 
+@interrupts.deferred()
 def load(module: ir.Module, isa: InstructionSet) -> int:
     """Compile a module and return the address of the function that bears its name."""
-    target = _target(isa)
-    _engine().add_object_file(llvm.ObjectFileRef.from_data(target.emit_object(_optimised(module, target))))
+    optimised = _optimised(module, isa)
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(_target(isa).emit_object(optimised)))
     _engine().finalize_object()
     return int(_engine().get_function_address(module.name))
 
 
+@interrupts.deferred()
 def assembly(module: ir.Module, isa: InstructionSet) -> str:
-    return str(_target(isa).emit_assembly(_optimised(module, _target(isa))))
+    optimised = _optimised(module, isa)
+    return str(_target(isa).emit_assembly(optimised))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from llvmlite import binding as llvm
 
+from tilewright import interrupts
+
 
 @dataclass(frozen=True)
 class InstructionSet:
@@ -39,6 +41,7 @@ INSTRUCTION_SETS = {
 
 
 @functools.cache
+@interrupts.deferred()
 def available() -> tuple[InstructionSet, ...]:
     """The instruction sets that this CPU and its operating system can run, widest first."""
     features = llvm.get_host_cpu_features()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
+from tilewright import interrupts
 from tilewright.machine import hardware, instruction_sets
 from tilewright.machine.cgroups import ROOT
 from tilewright.machine.instruction_sets import InstructionSet
@@ -33,6 +34,7 @@ def l2_share(root: Path = ROOT) -> int:
 
 
 @functools.cache
+@interrupts.deferred()
 def this_processor() -> Processor:
     return Processor(llvm.get_host_cpu_name(), instruction_sets.available(), l2_share())
 

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tilewright import interrupts
 from tilewright.measure.events import Marks, Sign, Signature, in_call, profiles, thread
 
 Key = tuple[int, int, str, Signature, int, int]  # the caller's code and place, name, signature, tasks, threads
@@ -34,7 +35,7 @@ before_opening: list[Callable[[], None]] = []
 _holders: dict[int, tuple[Key, CodeType]] = {}  # While the code is held, no other can take its address.
 
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+interrupts.hold_across_forks(lock)
 os.register_at_fork(after_in_child=lambda: setattr(running, "value", in_call()))
 
 

@@ -39,7 +39,7 @@ def _block(size: int) -> mmap.mmap:
     try:
         block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     except OSError:
-        raise MemoryError(f"there is no room for a grid of {size / 2**30:.1f} GiB") from None
+        raise MemoryError(f"there is no room for a grid of {size / 2**20:,.1f} MiB") from None
     with suppress(OSError):
         block.madvise(mmap.MADV_HUGEPAGE)
     return block

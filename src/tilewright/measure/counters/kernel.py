@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tilewright import interrupts
 from tilewright.machine.cgroups import read
 from tilewright.measure.counters.events import IN_KERNEL, RAW, SOFTWARE, Code
 
@@ -28,8 +29,8 @@ _SPARE_FILES = 64
 # PyDLL keeps the GIL, so that Python code starts no threads between one call and the next.
 _syscall = ctypes.PyDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
-_limit_lock = threading.Lock()
-os.register_at_fork(before=_limit_lock.acquire, after_in_parent=_limit_lock.release, after_in_child=_limit_lock.release)
+_limit_lock = threading.RLock()
+interrupts.hold_across_forks(_limit_lock)
 
 
 class Reading(NamedTuple):

@@ -1,0 +1,59 @@
+"""Steps that Ctrl-C or a fork must not cut in two.
+
+A signal's handler may raise between any two lines of the main thread. llvmlite then frees a string twice, or keeps
+its lock for ever.
+"""
+
+import ctypes
+import functools
+import inspect
+import itertools
+import operator
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+_SIGACTION_BYTES = 256  # room for any platform's struct sigaction
+_NAP_MICROSECONDS = 20
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Python's handlers for the signals that arrive during the block run after it."""
+    numbers = range(1, signal.NSIG) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+    arrived: set[int] = set()  # Their frames would keep the block's objects alive.
+    try:
+        with ExitStack() as restoring:
+            for number, handler in handlers.items():
+                restoring.callback(_set_handler, number, handler)
+                _set_handler(number, lambda number, frame: arrived.add(number))
+            yield
+    finally:
+        for number in arrived:
+            handlers[number](number, inspect.currentframe())
+
+
+def _set_handler(number: int, handler: "signal._HANDLER") -> None:
+    """Only Python's: a native library may have put a handler of its own in front."""
+    native = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    ctypes.pythonapi.sigaction(number, None, native)
+    try:
+        signal.signal(number, handler)
+    finally:
+        ctypes.pythonapi.sigaction(number, native, None)
+
+
+def hold_across_forks(lock: "threading.RLock") -> None:
+    """A child that was forked while another thread held the lock would wait for that thread for ever.
+
+    Python forks even if a hook raises. So this one has no Python code and no blocking `acquire` for Ctrl-C to stop.
+    """
+    nap = ctypes.CFUNCTYPE(None, ctypes.c_uint)(("usleep", ctypes.pythonapi))
+    steps = itertools.cycle(
+        [functools.partial(lock.acquire, blocking=False), functools.partial(nap, _NAP_MICROSECONDS)]
+    )
+    acquire = functools.partial(any, map(operator.call, steps))
+    os.register_at_fork(before=acquire, after_in_parent=lock.release, after_in_child=lock.release)

@@ -99,7 +99,7 @@ def chart():
         rates = [2 * n**3 / times[name] / 1e9 for n, times in zip(sides, runs, strict=True)]
         print(f"  {name:18}", *(f"{rate:5.0f}" for rate in rates))
         axes.plot(sides, rates, line, color=colour, marker=".", label=name)
-    spin, operations = peak_workload(this_processor().instruction_set(None), np.dtype("f"), THREADS)
+    spin, operations, *_ = peak_workload(this_processor().instruction_set(None), np.dtype("f"), THREADS)
     peak = operations / min(time_in_turns({"peak": spin}, 7)["peak"].samples) / 1e9
     axes.axhline(peak, color="0.3", linestyle="--", linewidth=1, label=f"FMA peak, {peak:.0f}")
     axes.set(xscale="log", ylim=0, xlabel="n", ylabel="effective GFLOP/s")

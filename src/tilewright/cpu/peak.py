@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,11 +37,28 @@ def _spin_all(panel: Panel, numbers: Pointer, threads: Value) -> None:
     run_tasks(Pointer.at(constant(_spin.address(panel))), numbers, threads, threads, Outcome.local(status=0))
 
 
-def peak_workload(isa: InstructionSet, dtype: np.dtype, threads: int) -> tuple[Callable[[], object], int]:
-    """A call that keeps the FMA pipes of `threads` threads full, and the operations that it does."""
+class Peak(NamedTuple):
+    spin: Callable[[], object]
+    operations: int  # in one call
+    totals: np.ndarray  # where a call leaves each thread's sums
+    expected: np.ndarray  # a row of those, in closed form
+
+    def is_right(self, totals: np.ndarray) -> bool:
+        is_close = np.allclose(totals, self.expected, rtol=_ROUNDS * np.finfo(totals.dtype).eps, atol=0)
+        return is_close and bool((totals == totals[0]).all())
+
+
+def peak_workload(isa: InstructionSet, dtype: np.dtype, threads: int) -> Peak:
+    """A call that keeps the FMA pipes of `threads` threads full. Each round multiplies each chain by 1 + factor."""
     lanes = isa.vector_bytes // dtype.itemsize
     # Random mantissas draw the power, and so get the clock, that real data does.
     numbers = np.random.default_rng(0).uniform(1e-5, 2e-5, (_chains(isa) + 1 + threads, lanes)).astype(dtype)
     address = _spin_all.address(Panel(isa, dtype.itemsize, lanes))
     spin = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(address)
-    return lambda: spin(numbers.ctypes.data, threads), 2 * lanes * _chains(isa) * _ROUNDS * threads
+    factor, starts = numbers[0].astype(float), numbers[1:-threads].astype(float)
+    return Peak(
+        spin=lambda: spin(numbers.ctypes.data, threads),
+        operations=2 * starts.size * _ROUNDS * threads,
+        totals=numbers[-threads:],
+        expected=starts.sum(axis=0) * np.exp(_ROUNDS * np.log1p(factor)),
+    )

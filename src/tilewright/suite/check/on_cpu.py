@@ -1,7 +1,6 @@
 """The workloads on the CPU. Each makes one run under the current settings, or raises."""
 
 import functools
-import inspect
 import os
 from typing import Any
 
@@ -27,20 +26,11 @@ def operands(side: int, dtype: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def peak(order: Order) -> Run:
-    """Each chain is multiplied by 1 + factor in every round, so its end is known in closed form."""
     result, threads = order.result, order.result.threads or 1
     isa, dtype = this_processor().instruction_set(result.parameters["isa"]), np.dtype(result.parameters["dtype"])
-    spin, operations = peak_workload(isa, dtype, threads)
+    spin, operations, totals, _ = workload = peak_workload(isa, dtype, threads)
     result.work = operations / 1e9
-    numbers = inspect.getclosurevars(spin).nonlocals["numbers"]
-    factor, starts, totals = numbers[0].astype(float), numbers[1:-threads].astype(float), numbers[-threads:]
-    rounds = operations // (2 * starts.size * threads)
-    expected = starts.sum(axis=0) * np.exp(rounds * np.log1p(factor))
-
-    def is_right(values: np.ndarray) -> Any:
-        return np.allclose(values, expected, rtol=rounds * np.finfo(dtype).eps, atol=0) and (values == values[0]).all()
-
-    return repeat(order, spin, lambda: taken(totals), is_right, "the sums of the multiply-adds are wrong")
+    return repeat(order, spin, lambda: taken(totals), workload.is_right, "the sums of the multiply-adds are wrong")
 
 
 @stencil

@@ -4,6 +4,7 @@ import time
 import numpy as np
 import pytest
 
+import tilewright as tw
 from tilewright import distributed
 from tilewright.distributed import transfers
 
@@ -86,3 +87,15 @@ def test_ranks_at_different_operations_all_say_so(jobs, transport):
     assert set(jobs(transport, 3).run(diverge)) == {
         "the ranks are out of step: rank 0 is at save, and rank 1 at gather"
     }
+
+
+def test_ranks_that_pass_different_arrays_of_one_shape_are_refused(jobs, tmp_path):
+    def mix_up():
+        u = distributed.zeros((4, 4))
+        mine = [u @ u, distributed.zeros((4, 4))][distributed.rank]
+        total = tw.stencil(lambda x: x[0, 0])
+        for call in (mine.gather, lambda: mine.save(tmp_path / "x"), lambda: u @ mine, lambda: total(mine)):
+            with pytest.raises(ValueError, match=r"the one from .* on rank 0, but .* on rank 1"):
+                call()
+
+    jobs("mpi", 2).run(mix_up)

@@ -32,6 +32,62 @@ def test_a_rank_that_drops_out_ends_the_job_with_a_failure(transport, mishap, me
     assert message in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("mishap", "other", "status", "message"),
+    [
+        ("sys.exit(3)", "array.gather()", 3, "rank 1 at the end of the program"),
+        ("sys.exit(3)", "MPI.COMM_WORLD.recv()", 3, "rank 1 exited with status 3"),
+        ("sys.excepthook = print; 1 / 0", "MPI.COMM_WORLD.recv()", 1, "rank 1 exited with status 1"),
+        ("MPI.Finalize()", "array.gather()", 1, "rank 1 at the end of the program"),
+        ("[Thread(target=array.gather).start() for _ in 'ab']", "MPI.COMM_WORLD.recv()", 1, "two threads of rank 1"),
+    ],
+)
+def test_a_failure_ends_the_job_wherever_the_others_wait(mishap, other, status, message):
+    script = f"""
+        import sys
+        from threading import Thread
+        from mpi4py import MPI
+        distributed.lifetime.GRACE_SECONDS = 0.1 if {"MPI" in other} else 60
+        array = distributed.zeros(9)
+        if distributed.rank == 1:
+            {mishap}
+        else:
+            {other}
+    """
+    done = run_script("mpi", 2, script)
+    assert done.returncode == status
+    assert message in done.stderr
+
+
+def test_a_caught_exit_is_no_failure_and_a_program_may_finalise_its_library(transport):
+    finalise = {
+        "mpi": "from mpi4py import MPI; MPI.Finalize()",
+        "shmem": "from shmem4py import shmem; shmem.finalize()",
+    }
+    script = f"""
+        import contextlib, sys, time
+        distributed.lifetime.GRACE_SECONDS = 0
+        with contextlib.suppress(SystemExit):
+            sys.exit(3)
+        time.sleep(0.1 * distributed.rank)
+        {finalise[transport]}
+    """
+    assert run_script(transport, 2, script).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [("os._exit(1)", "rank 0 has waited 1 s"), ("os.environ['TILEWRIGHT_TRANSPORT'] = '?'", "rank 1 could not join")],
+)
+def test_a_rank_that_never_joins_ends_the_job(mishap, message):
+    script = f"import os\nif os.environ['PMI_RANK'] == '1': {mishap}\nimport tilewright.distributed"
+    done = run_command(
+        "mpi", 2, [sys.executable, "-c", script], TILEWRIGHT_JOIN_SECONDS="1" if "waited" in message else ""
+    )
+    assert done.returncode != 0
+    assert message in done.stderr
+
+
 def test_a_launcher_of_another_library_is_an_error_not_two_jobs():
     done = run_script("shmem", 2, "", TILEWRIGHT_TRANSPORT="mpi")
     assert done.returncode != 0

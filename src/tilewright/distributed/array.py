@@ -23,6 +23,7 @@ class DistributedArray:
         self.group, self.shape, self._local = group, shape, local
         self.layout = layout.layout_of(shape, group.size)
         self.region = self.layout.region(group.rank)
+        self.origin = f"the one from distributed step {group.agreements}"  # All ranks must pass the same array.
 
     @property
     def local(self) -> NDArray[Any]:
@@ -99,7 +100,7 @@ class DistributedArray:
         def prepare() -> tuple[Any, ...]:
             nonlocal whole
             whole = np.empty(self.shape, self.dtype) if group.rank == 0 else None
-            return self.shape, self.dtype
+            return self.shape, self.dtype, self.origin
 
         alike("gather", "the array", group.agree("gather", prepare))
         with group.moving("gather"):

@@ -14,7 +14,8 @@ from tilewright.distributed.products.space import volume
 from tilewright.distributed.stencils import calls, parts
 from tilewright.distributed.stencils.forms import windowed
 from tilewright.explanation import products
-from tilewright.explanation.report import Copy, Explanation, counted
+from tilewright.explanation.report import Copy, Explanation
+from tilewright.measure.display import counted
 from tilewright.measure.shapes import spell
 from tilewright.stencils.work import Iteration, Prepare, Sweep
 

@@ -33,7 +33,11 @@ def load(path: str | os.PathLike[str], *, comm: Any = None) -> DistributedArray:
 def save(array: DistributedArray, path: str | os.PathLike[str]) -> None:
     """Rank 0 makes a draft beside the file, all fill it, and rank 0 puts it in place once all have succeeded."""
     group, header = array.group, _header(array)
-    alike("save", "the path, shape and dtype", group.agree("save", lambda: (os.fspath(path), array.shape, array.dtype)))
+    paths, arrays = zip(
+        *group.agree("save", lambda: (os.fspath(path), (array.shape, array.dtype, array.origin))), strict=True
+    )
+    alike("save", "the path", paths)
+    alike("save", "the array", arrays)
     target = Path(path)
     with ExitStack() as draft:
 

@@ -5,13 +5,13 @@ found there is raised on every rank, and the program may catch it and go on. So 
 other error in mid-operation leaves transfers that can never end, and so it ends the job.
 """
 
-import atexit
+import math
 import os
 import pickle
-import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -21,7 +21,6 @@ from numpy.typing import NDArray
 from tilewright.distributed import transfers
 from tilewright.distributed.transfers import Transfer
 from tilewright.distributed.transports import Transport
-from tilewright.machine import launch
 from tilewright.measure import program
 from tilewright.measure.events import phase
 
@@ -37,14 +36,17 @@ class _Note(NamedTuple):
     operation: str
     value: Any = None
     error: BaseException | None = None
+    status: int = 0  # with which it is exiting
 
 
 class Group:
     def __init__(self, transport: Transport) -> None:
         self.transport, self.rank, self.size = transport, transport.rank, transport.size
         self._pid, self._busy = os.getpid(), threading.RLock()
-        if self.size > 1:
-            _watch(self)
+        self.agreements = 0  # the same on every rank, so it can name what they make together
+
+    def is_open(self) -> bool:
+        return self._pid == os.getpid() and self.transport.is_open()
 
     def send(self, block: NDArray[Any], peer: int) -> Transfer:
         return transfers.send(self.transport, block, peer)
@@ -63,14 +65,15 @@ class Group:
         if os.getpid() != self._pid:
             raise RuntimeError("a forked process is not a rank, so it cannot take part in a distributed operation")
         if not self.transport.is_open():
-            raise RuntimeError(f"{operation}: the communicator has been freed, or MPI finalised")
+            raise RuntimeError(f"{operation}: the communicator has been freed, or its library finalised")
+        self.agreements += 1
         try:
             mine = _Note(operation, check())
             pickled = pickle.dumps(mine)
         except Exception as error:
             mine = _Note(operation, error=error)
             pickled = pickle.dumps(mine._replace(error=_portable(error)))
-        with self._busy, self._or_abort():
+        with self._transferring():
             notes = _finish([self._exchange(pickled)])[0]
         if others := [(rank, note) for rank, note in enumerate(notes) if note.operation != notes[0].operation]:
             rank, note = others[0]
@@ -78,7 +81,7 @@ class Group:
                 f"the ranks are out of step: rank 0 is at {notes[0].operation}, and rank {rank} at {note.operation}"
             )
             if any(note.operation == _EXIT for note in notes):
-                self._abort(message)
+                self.abort(message, max(note.status for note in notes) or 1)
             raise RuntimeError(message)
         for rank, note in enumerate(notes):
             if note.error:
@@ -92,25 +95,27 @@ class Group:
     def moving(self, operation: str) -> Iterator["Deferred"]:
         """Surrounds the part of an operation in which transfers are under way. Wait for them all inside it."""
         deferred = Deferred()
-        with self._busy:
-            with self._or_abort():
-                yield deferred
-            deferred.values = self.agree(f"the end of {operation}", deferred.outcome)
+        with self._transferring():
+            yield deferred
+        deferred.values = self.agree(f"the end of {operation}", deferred.outcome)
 
     @contextmanager
-    def _or_abort(self) -> Iterator[None]:
+    def _transferring(self) -> Iterator[None]:
+        if self.size == 1:
+            yield
+            return
+        if not self._busy.acquire(blocking=False):  # Each rank's threads would take their turns in another order.
+            self.abort(f"two threads of rank {self.rank} are in distributed calls at once")
         try:
             yield
         except BaseException as error:
-            if self.size == 1:
-                raise
             traceback.print_exception(error)
-            self._abort(f"rank {self.rank} failed in mid-transfer", _status(error))
+            self.abort(f"rank {self.rank} failed in mid-transfer", status_of(error))
+        finally:
+            self._busy.release()
 
-    def _abort(self, message: str, status: int = 1) -> NoReturn:
-        print(f"tilewright: {message}; ending the job", file=sys.stderr, flush=True)
-        sys.stdout.flush()
-        program.write(program.take_report())
+    def abort(self, message: str, status: int = 1) -> NoReturn:
+        program.write(f"tilewright: {message}; ending the job\n{program.take_report()}")
         self.transport.abort(status)
 
     def _exchange(self, pickled: bytes) -> Generator[list[Transfer], None, list[_Note]]:
@@ -120,11 +125,11 @@ class Group:
             below, above = (self.rank - len(known)) % self.size, (self.rank + len(known)) % self.size
             body = pickle.dumps(known[: self.size - len(known)])
             outgoing = np.frombuffer((len(body).to_bytes(8) + body).ljust(_HEAD_BYTES), np.uint8)
-            sends = [self.send(part, below) for part in (outgoing[:_HEAD_BYTES], outgoing[_HEAD_BYTES:])]
+            sends = [self.send(part, below) for part in (outgoing[:_HEAD_BYTES], outgoing[_HEAD_BYTES:]) if part.size]
             head = np.empty(_HEAD_BYTES, np.uint8)
             yield [self.receive(head, above)]
             rest = np.empty(max(0, 8 + int.from_bytes(head[:8].tobytes()) - _HEAD_BYTES), np.uint8)
-            yield [self.receive(rest, above), *sends]
+            yield [self.receive(rest, above), *sends] if rest.size else sends
             known += pickle.loads(head[8:].tobytes() + rest.tobytes())
         return [pickle.loads(known[(rank - self.rank) % self.size]) for rank in range(self.size)]
 
@@ -151,8 +156,18 @@ class Deferred:
         return self.value
 
 
+def take_leave(last_words: Mapping[Group, str], status: int, seconds: float) -> list[str]:
+    """Tell every group at once, since each of the other ranks may be waiting in a different one.
+
+    Returns the last words of all who are leaving too, or raises `TimeoutError`.
+    """
+    notes = {group: pickle.dumps(_Note(_EXIT, words, status=status)) for group, words in last_words.items()}
+    heard = _finish([group._exchange(note) for group, note in notes.items()], time.monotonic() + seconds)
+    return [note.value for each in heard for note in each if note.operation == _EXIT]
+
+
 @phase("communication")
-def _finish(exchanges: list[Generator[list[Transfer], None, list[_Note]]]) -> list[list[_Note]]:
+def _finish(exchanges: list[Generator[list[Transfer], None, list[_Note]]], end: float = math.inf) -> list[list[_Note]]:
     """Run exchanges side by side until all have ended. Returns their results, in the order in which they did."""
     waiting = {exchange: next(exchange) for exchange in exchanges}
     results: list[list[_Note]] = []
@@ -162,9 +177,11 @@ def _finish(exchanges: list[Generator[list[Transfer], None, list[_Note]]]) -> li
             try:
                 while all(transfer.done for transfer in waiting[exchange]):
                     waiting[exchange] = next(exchange)
-            except StopIteration as end:
-                results.append(end.value)
+            except StopIteration as stop:
+                results.append(stop.value)
                 del waiting[exchange]
+        if waiting and time.monotonic() > end:
+            raise TimeoutError
         return not waiting
 
     transfers.wait_until(are_over)
@@ -183,40 +200,5 @@ def _portable(error: Exception) -> Exception:
     return kind(str(error))  # type: ignore[no-any-return]
 
 
-def _status(error: BaseException) -> int:
+def status_of(error: BaseException) -> int:
     return 130 if isinstance(error, KeyboardInterrupt) else 1
-
-
-_groups: list[Group] = []
-
-
-def _watch(group: Group) -> None:
-    """From now on, an uncaught exception or an early exit of this rank ends the job, rather than hang the others."""
-    if not _groups:
-        previous = sys.excepthook
-
-        def report_and_abort(kind: type[BaseException], error: BaseException, trace: Any) -> None:
-            previous(kind, error, trace)
-            for each in _open_groups():
-                each._abort(f"rank {each.rank} raised {kind.__name__}", _status(error))
-
-        sys.excepthook = report_and_abort
-        atexit.register(_leave)
-    _groups[:] = [*_open_groups(), group]
-
-
-def _open_groups() -> list[Group]:
-    return [group for group in _groups if group._pid == os.getpid() and group.transport.is_open()]
-
-
-def _leave() -> None:
-    """Tell every group at once, since each of the other ranks may be waiting in a different one.
-
-    A launcher would mix the ranks' profiles up, so a group of them all hands those to its first rank to write.
-    """
-    groups = _open_groups()
-    whole = next((group for group in groups if group.size == launch.ranks()), None)
-    last_words = {group: program.take_report() if group is whole else "" for group in groups}
-    heard = _finish([group._exchange(pickle.dumps(_Note(_EXIT, words))) for group, words in last_words.items()])
-    if whole and whole.rank == 0:
-        program.write("".join(note.value for notes in heard for note in notes if note.operation == _EXIT))

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from tilewright.distributed import placement
+from tilewright.distributed import lifetime, placement
 from tilewright.distributed.group import Group
-from tilewright.distributed.transports import launchers
 
-world = Group(launchers.start())
+world = lifetime.join()
 placement.settle(world)
 
 
@@ -16,4 +15,6 @@ def group_of(comm: Any) -> Group:
         return world
     from tilewright.distributed.transports import mpi
 
-    return world if mpi.is_world(comm) and world.transport.name == mpi.Mpi.name else mpi.kept_on(comm, Group)
+    if mpi.is_world(comm) and world.transport.name == mpi.Mpi.name:
+        return world
+    return mpi.kept_on(comm, lifetime.watched)

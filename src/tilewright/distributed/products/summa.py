@@ -22,7 +22,7 @@ def agreed(group: Group, a: Any, b: Any, refusal: str | None) -> tuple[Space, Bl
     """The product's space and this rank's block of zeros for the result, once every rank's checks have passed."""
     made: list[Any] = []
 
-    def prepare() -> tuple[Form, Form]:
+    def prepare() -> tuple[Form, Form, str, str]:
         if refusal:
             raise TypeError(refusal)
         for x in (a, b):
@@ -35,10 +35,10 @@ def agreed(group: Group, a: Any, b: Any, refusal: str | None) -> tuple[Space, Bl
         space = Space.of(*forms)
         region = layout.layout_of(space.c.shape, group.size).region(group.rank) if space.c.shape else ()
         made.extend((space, Block(np.zeros(layout.extent(region), space.sums), region)))
-        return forms
+        return *forms, a.origin, b.origin
 
-    for name, forms in zip("AB", zip(*group.agree("matmul", prepare), strict=True), strict=True):
-        alike("matmul", name, forms)
+    for name, values in zip("ABAB", zip(*group.agree("matmul", prepare), strict=True), strict=True):
+        alike("matmul", name, values)
     space, c = made
     return space, c
 

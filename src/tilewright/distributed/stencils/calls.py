@@ -52,13 +52,14 @@ def _agreed(
 ) -> tuple[Work, list[Any]]:
     """`describe` gives what must be alike on all ranks, and something that may differ. Each rank's is returned."""
     made: list[Work] = []
+    origins: dict[str, str] = {}
 
     def check() -> tuple[dict[str, Any], Any]:
-        made.append(work := prepare(functools.partial(_block, model)))
+        made.append(work := prepare(functools.partial(_block, model, origins)))
         (digest, used), (facts, own) = _summary(work.form), describe(work)
         names = [work.names[number] for number in work.traced.scalars]
         common = {"the shape": model.shape, "the list of dtypes": work.form.inputs, "the stencil": digest}
-        return common | facts | {f"the scalar {names[n]}": repr(work.scalars[n]) for n in used}, own
+        return common | facts | {f"the scalar {names[n]}": repr(work.scalars[n]) for n in used} | origins, own
 
     facts, owns = zip(*model.group.agree(operation, check), strict=True)
     if facts.count(facts[0]) < len(facts):
@@ -74,8 +75,8 @@ def _summary(form: Form) -> tuple[str, list[int]]:
     return f"formula {digest}", [node.number for node in form.nodes if isinstance(node, Scalar)]
 
 
-def _block(model: DistributedArray, name: str, value: Any) -> Any:
-    """What this rank's back end gets for an argument."""
+def _block(model: DistributedArray, origins: dict[str, str], name: str, value: Any) -> Any:
+    """What this rank's back end gets for an argument. Notes which array it is."""
     if not isinstance(value, DistributedArray):
         if getattr(value, "ndim", 0):
             raise TypeError(f"{name} is not distributed, but other arrays of this call are: use distributed.scatter")
@@ -84,4 +85,5 @@ def _block(model: DistributedArray, name: str, value: Any) -> Any:
         raise ValueError(f"{name} was made with another communicator than the first array of this call")
     if value.shape != model.shape:
         raise ValueError(f"{name} has shape {value.shape}, but the first array has {model.shape}: give all one shape")
+    origins[name] = value.origin
     return value.local

@@ -1,6 +1,6 @@
 """All that the algorithms need of MPI or OpenSHMEM: small pieces that pass in order between two ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol, TypeAlias
 
 from numpy.typing import NDArray
@@ -29,6 +29,9 @@ class Transport(Protocol):
 
     def is_open(self) -> bool:
         """Whether it still works: a program may finalise its library, or free its communicator."""
+
+    def before_finalising(self, action: Callable[[], None]) -> None:
+        """Run this if the program finalises the library itself, while that still works."""
 
     def abort(self, status: int) -> NoReturn:
         """End every rank of the job."""

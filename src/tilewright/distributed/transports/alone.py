@@ -1,5 +1,6 @@
 """One rank, which needs no library and has nobody to talk to."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from numpy.typing import NDArray
@@ -15,6 +16,9 @@ class Alone:
 
     def is_open(self) -> bool:
         return True
+
+    def before_finalising(self, action: Callable[[], None]) -> None:
+        pass
 
     def abort(self, status: int) -> NoReturn:
         raise SystemExit(status)

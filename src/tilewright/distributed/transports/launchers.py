@@ -5,14 +5,11 @@ import os
 import sys
 
 from tilewright.distributed.transports import Transport
-from tilewright.distributed.transports.alone import Alone
 from tilewright.machine import launch
 
 
 def start() -> Transport:
-    """Join the job that this process was launched in, if any."""
-    if not (expected := launch.ranks()):
-        return Alone()
+    """Join the job that this process was launched in."""
     transport: Transport
     if _wanted() == "shmem":
         from tilewright.distributed.transports.shmem import Shmem
@@ -22,7 +19,7 @@ def start() -> Transport:
         from tilewright.distributed.transports.mpi import Mpi
 
         transport = Mpi()
-    if transport.size == 1 < expected:
+    if transport.size == 1 < (expected := launch.ranks()):
         raise RuntimeError(
             f"{expected} ranks were launched, but {transport.name} sees only this one, so the launcher does not belong "
             "to its library: use the mpiexec that came with it, or give srun the --mpi option that it needs"

@@ -1,6 +1,7 @@
 """Pieces as MPI's non-blocking messages, on a duplicate of the communicator so that none meets the user's own."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -47,8 +48,13 @@ class Mpi:
     def close(self) -> None:
         self._own.Free()
 
+    def before_finalising(self, action: Callable[[], None]) -> None:
+        _on_finalize(action)
+
     def abort(self, status: int) -> NoReturn:
-        MPI.COMM_WORLD.Abort(status)
+        abort: Callable[[int], object] = MPI.COMM_WORLD.Abort
+        abort(status)
+        os._exit(status)  # MPICH only asks its launcher to end the job, and returns.
 
 
 def is_world(communicator: Any) -> bool:
@@ -68,6 +74,12 @@ def kept_on(communicator: Any, make: Callable[[Mpi], Value]) -> Value:
 @functools.cache
 def _key() -> int:
     return MPI.Comm.Create_keyval(delete_fn=lambda communicator, key, kept: kept[0].close())
+
+
+@functools.cache
+def _on_finalize(action: Callable[[], None]) -> None:
+    """MPI_Finalize begins by deleting the attributes of this communicator."""
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda communicator, key, value: action()), None)
 
 
 def _as_bytes(array: NDArray[Any]) -> Any:

@@ -10,7 +10,7 @@ import itertools
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -43,6 +43,7 @@ class Shmem:
         self._filled, self._emptied = numbers = _symmetric((2, self.size, self.window, 1), np.int64)
         numbers.fill(-1)
         shmem.barrier_all()
+        self._open = True
         self._sent: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
         self._received: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
 
@@ -72,7 +73,18 @@ class Shmem:
         shmem.quiet()
 
     def is_open(self) -> bool:
-        return True
+        return self._open
+
+    def before_finalising(self, action: Callable[[], None]) -> None:
+        """OpenSHMEM has no hook for this, and before version 1.6 no way to ask afterwards."""
+        finalize = shmem.finalize
+
+        def close() -> None:
+            action()
+            self._open = False
+            finalize()
+
+        shmem.finalize = close
 
     def abort(self, status: int) -> NoReturn:
         shmem.global_exit(status)

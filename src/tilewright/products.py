@@ -1,5 +1,6 @@
 """`matmul` and `gemm`: check the arguments and pick a back end."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from tilewright import dlpack, settings
 from tilewright.cpu.loops import gemm_gufunc, matmul_gufunc
 from tilewright.devices import is_opencl
 from tilewright.measure import workloads
-from tilewright.measure.events import call, in_call, profiles
+from tilewright.measure.events import call, in_call, phase, profiles
 from tilewright.measure.shapes import product_shape
 
 _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
@@ -29,6 +30,8 @@ def _taker(method: str, *operands: Any) -> Any:
     return next((getattr(x, method) for x in operands if hasattr(type(x), method)), None)
 
 
+@functools.cache
+@phase("compile")
 def _products_on(device: str) -> Any:
     """The module with this device's `matmul` and `gemm`, which loads the device's libraries."""
     return importlib.import_module(f"tilewright.{device.partition(':')[0]}.products")

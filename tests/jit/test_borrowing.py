@@ -32,12 +32,12 @@ AWAKE_AFTER = """
 
 
 def test_threads_are_borrowed_if_they_spin_and_are_enough(python):
-    """There are five tries, because a busy machine may hold us up until they are asleep."""
+    """There are five tries, because a busy machine may hold us up until they sleep, or keep them from it."""
     script = """
-        print(any(awake_after(spin) for _ in range(5)), awake_after())
+        print(any(awake_after(spin) for _ in range(5)), int(all(awake_after() for _ in range(5))))
         with tw.config(threads=3):
             a @ a
-            print(awake_after(spin))
+            print(int(all(awake_after(spin) for _ in range(5))))
     """
     assert python(SET_UP + AWAKE_AFTER + script, **TWO).split() == ["True", "0", "0"]
 

@@ -98,6 +98,26 @@ def test_only_the_first_call_compiles_and_the_rate_leaves_that_out():
     assert first.rate == pytest.approx(A.size / (first.parts["kernel"] + first.other))
 
 
+def test_a_warning_names_the_users_line():
+    @tw.stencil
+    def grow(new, old):
+        new[0, 0] = old[0, 0] * 1e300
+        return new[0, 0]
+
+    huge = np.full((3, 3), 1e300)
+    with tw.accelerate(), tw.profile(), pytest.warns(RuntimeWarning) as heard:
+        _ = huge @ huge, np.matmul(huge, huge, out=huge.copy()), grow.iterate(huge, steps=2)
+    assert [each.filename for each in heard] == [__file__] * 3
+
+
+def test_products_inside_numpy_belong_to_the_line_that_called_it():
+    with tw.accelerate(), tw.profile() as p:
+        for _ in range(3):
+            np.linalg.matrix_power(SMALL, 2)
+            np.linalg.matrix_power(SMALL, 2)
+    assert [(site.file, site.calls) for site in p.sites] == [(__file__, 3)] * 2
+
+
 def test_time_outside_every_phase_is_not_given_to_one():
     heat.iterate(A, steps=1)
     with tw.profile() as p:

@@ -145,3 +145,21 @@ def test_memory_is_not_reused_while_any_view_of_a_result_lives():
 def test_a_bad_request_is_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(grid(4, 5))
+
+
+def test_a_stencil_that_has_run_can_go_to_worker_processes(python, tmp_path):
+    (tmp_path / "program.py").write_text("""
+import joblib, multiprocessing, numpy as np, tilewright as tw
+@tw.stencil(mode="constant", cval=7)
+def shift(new, old):
+    new[0] = old[1]
+def work(stencil):
+    return stencil.iterate(np.arange(2.0), steps=1).grid.tolist()
+if __name__ == "__main__":
+    for _ in range(3):
+        shift(np.ones(2), np.ones(2))
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(*pool.map(work, [shift]), *joblib.Parallel(2)([joblib.delayed(work)(shift)]))
+""")
+    script = f"import subprocess, sys; subprocess.check_call([sys.executable, {str(tmp_path / 'program.py')!r}])"
+    assert python(script) == "[1.0, 7.0] [1.0, 7.0]"

@@ -11,7 +11,8 @@ import numpy as np
 
 from tilewright.acceleration.device import require_cpu
 from tilewright.cpu.loops import loops, matmul_gufunc
-from tilewright.jit import INDEX, Pointer, Record, Value, Variable, give, loop, routine, select, when
+from tilewright.jit import INDEX, Pointer, Value, Variable, give, loop, routine, select, when
+from tilewright.jit.arrays import Array, type_of
 from tilewright.jit.interception import Interception
 from tilewright.jit.system import c_call
 from tilewright.jit.values import INT
@@ -22,19 +23,7 @@ NAMES = ("dot", "inner")
 
 # The multiply-adds that repay our 3 us in Python, where NumPy would use its BLAS and where it would use plain loops.
 _LEAST_WORK_FOR_BLAS, _LEAST_WORK_FOR_LOOPS = 2**20, 2**13
-_TYPE_OFFSET = object.__basicsize__ - 8
 _CHARACTER_OFFSET = object.__basicsize__ + 9  # in a dtype, after its scalar type and its kind
-
-
-class _Array(Record):
-    """What follows an array's object header (numpy/ndarraytypes.h)."""
-
-    data: Pointer
-    ndim: Value  # in the low 32 bits
-    shape: Pointer
-    strides: Pointer
-    base: Pointer
-    dtype: Pointer
 
 
 class DotRedirect(Interception):
@@ -76,15 +65,14 @@ def _large_enough(arguments: Pointer, count: Value) -> Value:
         give(0)
     work, in_blas, floating = Variable(1), Variable(1), Variable(0)
     for index in range(2):
-        operand = Pointer.at(arguments.to(INDEX)[index])
-        kind = (operand + _TYPE_OFFSET).to(INDEX)[0]
+        kind = type_of(arguments.to(INDEX)[index])
         with when(kind != id(np.ndarray)), when(c_call("PyType_IsSubtype", kind, id(np.ndarray), returns=INT) == 0):
             give(0)
-        array = _Array(operand + object.__basicsize__)
-        ndim, character = array.ndim & 0xFF, (array.dtype + _CHARACTER_OFFSET)[0].convert(INDEX) | 0x20  # lower case
-        with loop(ndim - 1 + index) as axis:  # the summed axis counts once
+        array = Array.item(arguments, index)
+        character = Pointer.at(array.dtype)[_CHARACTER_OFFSET].convert(INDEX) | 0x20  # in lower case
+        with loop(array.dimensions - 1 + index) as axis:  # the summed axis counts once
             work.set(work * array.shape.to(INDEX)[axis])
-        in_blas.set(select(ndim > 2, 0, in_blas))
+        in_blas.set(select(array.dimensions > 2, 0, in_blas))
         floating.set(select((character == ord("f")) | (character == ord("d")), 1, floating))
     return (work >= select((in_blas & floating) != 0, _LEAST_WORK_FOR_BLAS, _LEAST_WORK_FOR_LOOPS)).convert(INDEX)
 

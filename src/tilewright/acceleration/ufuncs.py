@@ -15,7 +15,7 @@ from tilewright.jit.gufunc import replace_loop
 from tilewright.jit.interception import Interception
 from tilewright.jit.stopwatch import call_is_awaited
 from tilewright.measure import workloads
-from tilewright.measure.events import call, in_call, profiles
+from tilewright.measure.events import in_call, profiled, profiles
 from tilewright.products import overrides_ufuncs
 
 # The shapes of a trial call, and the lengths and the steps in elements that our loops expect NumPy to pass for it.
@@ -37,6 +37,8 @@ class UfuncRedirect(Interception):
         super().__init__(getattr(np, name))
         self._name, self._loops_due = name, False
         self._originals: dict[str, int] = {}
+        # Only a profile brings a call here. Made again from inside, it passes the gate.
+        self.answer = profiled(name, workloads.product, self.target)  # type: ignore[method-assign]
 
     def start(self) -> None:
         self._loops_due = True
@@ -51,8 +53,8 @@ class UfuncRedirect(Interception):
     def check(self, /, *arguments: Any, **keywords: Any) -> Any:
         if overrides_ufuncs(*arguments):  # another library will multiply, on a device of its choice
             return NotImplemented
-        if profiles and not in_call():  # so that the call has the time to compile the loops
-            return self.answer(*arguments, **keywords)
+        if profiles and not in_call():  # It comes here again from `answer`, which so has the time to compile the loops.
+            return NotImplemented
         require_cpu()
         with compiler.lock:
             if self._loops_due:
@@ -63,10 +65,6 @@ class UfuncRedirect(Interception):
 
     def wants(self, arguments: Pointer, count: Value) -> Value:
         return call_is_awaited()
-
-    def answer(self, /, *arguments: Any, **keywords: Any) -> Any:
-        """Only a profile brings a call here. Made again from inside, it passes the gate."""
-        return NotImplemented if in_call() else call(self._name, workloads.product, self.target, arguments, keywords)
 
     def possible(self) -> bool:
         """Try it out: NumPy must call a loop that we put in, and with the arguments that ours expect."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilewright.cli.status import refusing_bad_input
-from tilewright.measure.display import text_table
+from tilewright.measure.display import text_table, visible
 
 if TYPE_CHECKING:
     from tilewright.suite.comparison import Comparison
@@ -51,8 +51,4 @@ def _print(found: "Comparison") -> None:
     lists = {"Changed in the machine": found.machine or ["nothing"], "Now wrong or failing": found.broken}
     for title, entries in (lists | {"In doubt": found.doubts}).items():
         lines += [f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []
-    typer.echo("\n".join([*map(_printable, lines), _VERDICTS[found.verdict.name]]))
-
-
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    typer.echo("\n".join([*map(visible, lines), _VERDICTS[found.verdict.name]]))

@@ -30,6 +30,7 @@ from tilewright.jit import (
     select,
     when,
 )
+from tilewright.jit.mathematics import exact
 from tilewright.jit.system import CACHE_LINE
 
 FRESH, UNFIT, FIT, REPETITIVE = range(4)  # a repetitive panel is a fit one in which a line repeats a value
@@ -140,7 +141,7 @@ def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value, scale: Valu
     with loop(depth, step=_SAMPLE_STEP) as k:
         values = abs(vectors.load(lines + k * panel.width))
         low_bits = values.reinterpret(vectors.bits) & spare_bits
-        long.set(long | ((low_bits != 0) & (vectors.rounded(values * quanta) != values * quanta)))
+        long.set(long | ((low_bits != 0) & (exact("rint", values * quanta) != values * quanta)))
         evenness.add(minimum(values, mean) - mean * _LEAST_EVENNESS)
         repeats.set(repeats | ((values == first) & (first != 0)))
         first.set(select(first == 0, values, first))
@@ -187,7 +188,7 @@ def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
                 total.set(0)
     vectors.store(finding(panel, lines, "surplus"), clipped - clip * vectors.full(depth.convert(vectors.element) / 2))
     for long, squares in enumerate(noise):
-        vectors.store(finding(panel, lines, "noise", long), vectors.root(squares[0] + squares[1]))
+        vectors.store(finding(panel, lines, "noise", long), exact("sqrt", squares[0] + squares[1]))
 
 
 @routine

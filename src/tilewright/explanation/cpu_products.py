@@ -17,8 +17,9 @@ from tilewright.cpu.stacks import Batch
 from tilewright.cpu.tiles import Order, Tile
 from tilewright.explanation import cpu
 from tilewright.explanation.rehearsal import Loop
-from tilewright.explanation.report import Copy, Explanation, Guard, counted
+from tilewright.explanation.report import Copy, Explanation, Guard
 from tilewright.machine.processor import this_processor
+from tilewright.measure.display import counted
 from tilewright.measure.shapes import spell
 
 _OBJECTIONS = {

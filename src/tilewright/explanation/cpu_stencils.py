@@ -10,7 +10,8 @@ from tilewright.cpu.stencils.access import Spacing
 from tilewright.cpu.stencils.kernel import LOOPS, update_box
 from tilewright.cpu.stencils.launch import Launch
 from tilewright.explanation import cpu, forms
-from tilewright.explanation.report import Copy, Explanation, counted
+from tilewright.explanation.report import Copy, Explanation
+from tilewright.measure.display import counted
 from tilewright.measure.shapes import Shape
 from tilewright.stencils.work import Iteration, Sweep
 

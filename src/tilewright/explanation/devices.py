@@ -14,7 +14,8 @@ from tilewright import settings
 from tilewright.contract import dtype_name
 from tilewright.cuda import plan as cuda_plan
 from tilewright.explanation import cpu, forms, stand_ins
-from tilewright.explanation.report import Bound, Copy, Explanation, Guard, counted
+from tilewright.explanation.report import Bound, Copy, Explanation, Guard
+from tilewright.measure.display import counted
 from tilewright.measure.launches import Heard, listening
 from tilewright.measure.shapes import Shape, spell
 from tilewright.stencils.work import Iteration, Sweep

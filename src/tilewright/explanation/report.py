@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tilewright.measure.display import html_table, text_table
+from tilewright.measure.display import counted, html_table, text_table
 from tilewright.measure.shapes import Shape, spell
 
 _WIDTH = 100  # of the text beside the labels
@@ -135,10 +135,6 @@ class Explanation:
             "advice": list(dict.fromkeys(self.advice)),
         }
         return [(label, items) for label, items in rows.items() if items]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def amount(size: int) -> str:

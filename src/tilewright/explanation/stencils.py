@@ -10,7 +10,8 @@ import numpy as np
 from tilewright.cpu.stencils import launch as cpu
 from tilewright.devices import is_opencl
 from tilewright.explanation import cpu_stencils, stand_ins
-from tilewright.explanation.report import Copy, Explanation, counted
+from tilewright.explanation.report import Copy, Explanation
+from tilewright.measure.display import counted
 from tilewright.measure.shapes import spell
 from tilewright.stencils.stencil import Stencil
 from tilewright.stencils.work import Iteration, Local, Prepare, Sweep, spread_among

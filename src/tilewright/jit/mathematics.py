@@ -32,11 +32,16 @@ def lanes_of(values: Value) -> list[Value]:
     return [Value(builder().extract_element(values.ir, INT(lane))) for lane in range(values.type.count)]
 
 
+def exact(name: str, *operands: Value) -> Value:
+    """One of `_INSTRUCTIONS`, for vectors of any length."""
+    return intrinsic(name, operands[0].type, [operands[0].type], *operands)
+
+
 def mathematical(name: str, operands: Sequence[Value], vector_bytes: int) -> Value:
     """`name` of vectors that fill one register of `vector_bytes`, or two."""
     kind = operands[0].type
     if name in _INSTRUCTIONS:
-        return intrinsic(name, kind, [kind], *operands)
+        return exact(name, *operands)
     size, name = (4, name + "f") if kind.element == FLOAT32 else (8, name)
     lanes, abi = vector_bytes // size, _ABI.get((platform.machine(), vector_bytes))
     if address := _symbol("libmvec.so.1", f"_ZGV{abi}N{lanes}{'v' * len(operands)}_{name}"):

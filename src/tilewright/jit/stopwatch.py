@@ -80,7 +80,7 @@ def _hash(thing: Value) -> Value:
 
 
 def _digest(name: Value, sign: Value, values: Value, keywords: Value, result: Value, words: Pointer) -> Value:
-    """A positive hash of the caller's place, the launch, and all that `workloads` reads of plain arguments."""
+    """A positive hash of the top two frames' places, the launch, and all that `workloads` reads of plain arguments."""
     digest, entry = Variable(_hash(name)), stack_array(INDEX, 3)
 
     def mix(*numbers: Value) -> None:
@@ -96,11 +96,15 @@ def _digest(name: Value, sign: Value, values: Value, keywords: Value, result: Va
             with loop(array.dimensions) as axis:
                 mix(array.shape.to(INDEX)[axis])
 
-    with when((hook := c_call("PyEval_GetFrame", returns=INDEX)) != 0):
-        with when((caller := c_call("PyFrame_GetBack", hook, returns=INDEX)) != 0):
-            code = c_call("PyFrame_GetCode", caller, returns=INDEX)
-            mix(code, c_call("PyFrame_GetLasti", caller, returns=INT).convert(INDEX))
-            c_call("Py_DecRef", code)
+    def mix_place(frame: Value) -> None:
+        code = c_call("PyFrame_GetCode", frame, returns=INDEX)
+        mix(code, c_call("PyFrame_GetLasti", frame, returns=INT).convert(INDEX))
+        c_call("Py_DecRef", code)
+
+    with when((top := c_call("PyEval_GetFrame", returns=INDEX)) != 0):
+        mix_place(top)
+        with when((caller := c_call("PyFrame_GetBack", top, returns=INDEX)) != 0):
+            mix_place(caller)
             c_call("Py_DecRef", caller)
     mix(words[TASKS], words[THREADS])
     with loop(c_call("PyTuple_Size", values, returns=INDEX)) as number:
@@ -162,4 +166,21 @@ def _call(module: Pointer, arguments: Pointer, count: Value) -> Value:
     return select(recorded, result, 0)
 
 
-ledger.before_opening.append(lambda: setattr(events.definition, "code", _call.address()))
+@routine
+def _profiled(head: Pointer, values: Value, keywords: Value) -> Value:
+    with when(_words().address == 0):
+        with when((words := c_call("calloc", events.WORDS, 8, returns=INDEX)) == 0):
+            give(c_call("PyErr_NoMemory", returns=INDEX))
+        c_call("pthread_setspecific", events.words_key.value, words)
+    arguments = stack_array(INDEX, 5)
+    for number in range(3):
+        arguments[number] = items_of(head)[number]
+    arguments[3], arguments[4] = values, select(keywords != 0, keywords, id(immortal({})))
+    return _call(head, arguments, constant(5))
+
+
+def _supply_code() -> None:
+    events.definitions[0].code, events.definitions[1].code = _call.address(), _profiled.address()
+
+
+ledger.before_opening.append(_supply_code)

@@ -75,13 +75,6 @@ class Vectors:
         numbers = ir.VectorType(INT, self.lanes)(list(range(self.lanes)))
         return Value(numbers) < _splat(count.convert(INT), self.lanes)
 
-    def rounded(self, values: Value) -> Value:
-        """The nearest whole numbers."""
-        return intrinsic("rint", self.type, [self.type], values)
-
-    def root(self, values: Value) -> Value:
-        return intrinsic("sqrt", self.type, [self.type], values)
-
     def every(self, mask: Value) -> Value:
         """Whether `mask` holds in all lanes."""
         return intrinsic("vector.reduce.and", BIT, [mask.type], mask)

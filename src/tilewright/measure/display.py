@@ -11,6 +11,15 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.3g} {unit}" if seconds < 999 else f"{seconds:.0f} s"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def visible(text: str) -> str:
+    """Spells out the characters that would steer a terminal or reorder a line."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def text_table(rows: Rows, headings: Sequence[str] = (), right: Collection[int] = ()) -> str:
     """Columns two spaces apart. Those whose numbers are in `right` line up on their right."""
     lines = [headings, *rows] if headings else rows

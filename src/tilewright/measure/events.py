@@ -28,7 +28,7 @@ Sign = Callable[[tuple[Any, ...], dict[str, Any], Any], Signature]  # from the a
 # previous event in which any thread was calling.
 WORDS = 8
 BUSY, MARKED, DIGEST, TASKS, THREADS, TOTAL, KERNEL, COVERED = range(WORDS)
-_METH_FASTCALL = 0x80
+_METH_FASTCALL, _METH_VARARGS_AND_KEYWORDS = 0x80, 0x3
 
 profiles: list[Any] = []
 words_key = ctypes.c_uint()  # under which the C library keeps each thread's words, and frees them when it ends
@@ -49,10 +49,17 @@ class _MethodDef(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
-definition = _MethodDef(b"call", None, _METH_FASTCALL)  # It gets its code before the first profile opens.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # The function reads it even as it is freed.
+# They get their code before the first profile opens.
+definitions = _MethodDef(b"call", None, _METH_FASTCALL), _MethodDef(b"profiled", None, _METH_VARARGS_AND_KEYWORDS)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(definitions))  # A function reads its own even as it is freed.
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
-call: _Call = _new_function(ctypes.addressof(definition), None, None)
+call: _Call = _new_function(ctypes.addressof(definitions[0]), None, None)
+
+
+def profiled(name: str, sign: Sign, run: Function) -> Function:
+    """`run` by way of `call`, with no Python frame between, so that NumPy's warnings name the user's line."""
+    head = name, sign, run
+    return cast(Function, _new_function(ctypes.addressof(definitions[1]), id(head), None))
 
 
 class Marks:

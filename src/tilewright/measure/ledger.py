@@ -65,7 +65,7 @@ def _vacate(number: int) -> None:
 def record(name: str, sign: Sign, values: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> None:
     """`call` ends here unless it was a repeat, or no phase ran, as when it was refused or left to NumPy."""
     _, marked, digest, tasks, threads, total, kernel, covered = thread.words
-    site = nearest = sys._getframe(1).f_back or sys._getframe(1)
+    site = top = sys._getframe(1)
     while (code := site.f_code).co_filename.startswith(_LIBRARIES) and (caller := site.f_back):
         site = caller
     # To hash code, or to find a frame's line, takes as long as the code is.
@@ -73,7 +73,7 @@ def record(name: str, sign: Sign, values: tuple[Any, ...], keywords: dict[str, A
     with lock:
         for profile in profiles:
             profile.add(key, code, (1, total, kernel, covered, total, total), thread.marks if marked else None)
-        if digest and site is nearest and all(map(_is_plain, (*values, *keywords.values()))):
+        if digest and site in (top, top.f_back) and all(map(_is_plain, (*values, *keywords.values()))):
             if type(result) is tuple or _is_plain(result):  # A stencil's reductions are not in its signature.
                 _vacate(number := digest % SLOTS)
                 _holders[number] = key, code

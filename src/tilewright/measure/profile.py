@@ -9,7 +9,7 @@ from typing import Self
 
 from tilewright.machine import launch
 from tilewright.measure import ledger, sites, workloads
-from tilewright.measure.display import duration
+from tilewright.measure.display import counted, duration
 from tilewright.measure.events import Marks
 from tilewright.measure.ledger import Key
 from tilewright.measure.sites import Site
@@ -134,12 +134,9 @@ def _count(counts: dict[str, int], text: str, otherwise: str, calls: int) -> Non
 
 
 def _geometry(grid: tuple[int, int], tasks: int, threads: int) -> str:
-    def some(count: int, noun: str) -> str:
-        return f"{count} {noun}{'s' * (count != 1)}"
-
     if grid[0]:
-        return f"{some(grid[0], 'group')} of {some(grid[1], 'thread')}"
-    return f"{some(tasks, 'task')} on {some(min(threads, tasks), 'thread')}" if tasks else ""
+        return f"{counted(grid[0], 'group')} of {counted(grid[1], 'thread')}"
+    return f"{counted(tasks, 'task')} on {counted(min(threads, tasks), 'thread')}" if tasks else ""
 
 
 def profile() -> Profile:

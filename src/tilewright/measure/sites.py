@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
-from tilewright.measure.display import duration, html_table, text_table
+from tilewright.measure.display import duration, html_table, text_table, visible
 from tilewright.measure.events import Part
 
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -68,7 +68,7 @@ def as_html(sites: Sequence[Site], caption: str) -> str:
 
 
 def _place(site: Site) -> str:
-    name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in site.file.removeprefix(_folder()))
+    name = visible(site.file.removeprefix(_folder()).rpartition("/site-packages/")[2])
     return f"{name}:{site.line}" if site.line else name
 
 

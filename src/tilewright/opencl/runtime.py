@@ -42,6 +42,7 @@ class _Own(threading.local):
 
 
 @functools.cache
+@phase("compile")
 def devices() -> tuple[cl.Device, ...]:
     """Every device of every platform, in the order that `opencl:N` counts."""
     try:

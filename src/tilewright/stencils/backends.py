@@ -4,6 +4,8 @@ The front end has checked everything before `sweep` or `evolve`: the arrays have
 outputs can be written, and nothing overlaps except as the form allows. The shape or the region may be empty.
 """
 
+import functools
+import importlib
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
@@ -12,8 +14,9 @@ import numpy as np
 from tilewright import dlpack, settings
 from tilewright.cpu.stencils import launch
 from tilewright.cuda import stencils as cuda
-from tilewright.devices import is_opencl
+from tilewright.devices import is_opencl, naming_the_extra
 from tilewright.expression import Form
+from tilewright.measure.events import phase
 from tilewright.opencl import stencils as opencl
 
 
@@ -47,6 +50,14 @@ class Backend(Protocol):
         """Start from `grids`, which must not be changed. The form's inputs are `grids` and then `fixed`."""
 
 
+@functools.cache
+@phase("compile")
+def _load(device: str) -> None:
+    """Import a device's libraries, so that a profile counts that as setting up."""
+    with naming_the_extra(kind := device.partition(":")[0]):
+        importlib.import_module(f"tilewright.{kind}.stencils.host")
+
+
 def choose(arrays: Collection[Any]) -> Backend:
     """The back end for the user's arrays under the current settings."""
     chosen = settings.current()
@@ -55,6 +66,8 @@ def choose(arrays: Collection[Any]) -> Backend:
         return launch
     if any(map(is_opencl, foreign)):
         return opencl.resident(list(arrays))
+    if chosen.device != "cpu" and not foreign:
+        _load(chosen.device)
     if chosen.device.startswith("cuda") or any(dlpack.gpu_index(x) is not None for x in foreign):
         return cuda.backend(list(arrays), chosen)
     return launch if chosen.device == "cpu" else opencl.hosted(chosen.device)

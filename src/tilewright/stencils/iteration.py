@@ -3,7 +3,6 @@
 import math
 import operator
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any
 
 from tilewright.devices import is_opencl
 from tilewright.stencils.backends import Evolution
+from tilewright.stencils.terms import warn
 
 Report = Callable[[int, Any], object]  # hears the steps taken so far, and the residual
 _REPORT_SECONDS = 0.25
@@ -77,8 +77,7 @@ class Schedule:
                 stride *= 2 if count == stride and was_brief else 1
             if reductions and (done % check_every == 0 or done == self.steps):
                 if not math.isfinite(reductions[0]):
-                    message = f"the iteration diverged: its residual is {reductions[0]} after {done} steps"
-                    warnings.warn(message, RuntimeWarning, stacklevel=3)
+                    warn(f"the iteration diverged: its residual is {reductions[0]} after {done} steps")
                     break
                 if self.tol is not None and abs(reductions[0]) <= self.tol:
                     return done, reductions, True

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-import warnings
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, overload
@@ -17,6 +17,7 @@ from tilewright.measure import workloads
 from tilewright.measure.events import call, in_call, phase, profiles
 from tilewright.stencils.arguments import Arguments
 from tilewright.stencils.iteration import Iterated, Report, Schedule, reporting, whole_number
+from tilewright.stencils.terms import warn
 from tilewright.stencils.tracing import Kind, Traced, trace
 from tilewright.stencils.watching import Watch
 from tilewright.stencils.work import Iteration, Local, Sweep, spread_among
@@ -155,6 +156,14 @@ class Stencil:
             tuple(results), done, work.traced.result(reductions) if done else None, converged, work.is_finite
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the function, and compiles for itself."""
+        function, module = self._function, sys.modules.get(self.__module__)
+        named = getattr(module, getattr(function, "__qualname__", ""), None)
+        if isinstance(named, Stencil) and named._function is function:  # Pickle would look for it under that name.
+            function.__qualname__ += ".__wrapped__"
+        return Stencil, (function, self._mode, self._cval)
+
     def takes(self, name: str) -> bool:
         """Whether the function has a parameter of this name."""
         return name in self._names
@@ -194,8 +203,7 @@ class Stencil:
         if not traced.outputs and not traced.form.reductions:
             raise ValueError(f"{self._name} writes no array and returns nothing: assign to a point, as in new[0] = ...")
         if traced.form not in self._forms and len(self._forms) == _MANY_FORMS:
-            message = f"{self._name} is compiled anew whenever a value that it uses changes: pass it as an argument"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warn(f"{self._name} is compiled anew whenever a value that it uses changes: pass it as an argument")
         if not traced.outputs and not traced.inputs:
             raise ValueError(f"{self._name} neither reads nor writes an array, so it has no grid to sweep")
         return replace(traced, form=self._forms.setdefault(traced.form, traced.form))

@@ -6,12 +6,14 @@ Dtypes follow NumPy: an array's element has its own dtype, while numbers, scalar
 
 from __future__ import annotations
 
-import inspect
 import linecache
 import math
 import numbers
+import sys
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,13 +27,22 @@ def line_of(filename: str, number: int) -> str:
     return f"{filename}, line {number}: {linecache.getline(filename, number).strip()}".removesuffix(": ")
 
 
+def _users_frame() -> tuple[FrameType, int]:
+    """It, and how many calls lie between it and this one."""
+    frame, depth = sys._getframe(), 0
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
 def users_line() -> tuple[str, int]:
     """The file and line that the user's code has reached."""
-    frame = inspect.currentframe()
-    assert frame
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
-        frame = frame.f_back
+    frame, _ = _users_frame()
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=_users_frame()[1])
 
 
 def refuse(message: str, kind: type[Exception] = TypeError) -> NoReturn:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from tilewright.measure.display import visible
 from tilewright.suite.report.drawing import INK, SERIES, Chart, drawing
 from tilewright.suite.report.peers import Group, Workload
-from tilewright.suite.report.wording import count, number, visible
+from tilewright.suite.report.wording import count, number
 
 MOMENTS = 240  # in a curve: more than that are not seen
 NAMED_CURVES = 4

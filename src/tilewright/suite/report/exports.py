@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from tilewright.measure.display import visible
 from tilewright.suite.report.assessment import Assessment
 from tilewright.suite.report.hosts import Host
-from tilewright.suite.report.wording import number, visible
+from tilewright.suite.report.wording import number
 from tilewright.suite.results.verdict import Verdict
 
 COLUMNS = (

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright import storage
+from tilewright.measure.display import visible
 from tilewright.suite.report import exports, floors, page
 from tilewright.suite.report.assessment import Assessment
-from tilewright.suite.report.wording import visible
 from tilewright.suite.results import folders
 
 PAGE = "report.html"

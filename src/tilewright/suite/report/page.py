@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from tilewright.measure.display import duration
+from tilewright.measure.display import duration, visible
 from tilewright.suite.report import charts, wording
 from tilewright.suite.report.assessment import Assessment
 from tilewright.suite.report.hosts import Host, holders
@@ -45,7 +45,7 @@ def render(assessment: Assessment) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: value if isinstance(value, Markup) else wording.visible(str(value)),
+        finalize=lambda value: value if isinstance(value, Markup) else visible(str(value)),
     )
     spellings: Any = (wording.number, wording.some, wording.count, wording.moment, duration, prose.size)
     environment.filters |= {each.__name__: each for each in spellings} | {"command": shlex.join}

@@ -1,15 +1,8 @@
-"""How a report spells figures, lists and other people's text."""
+"""How a report spells figures, lists and times."""
 
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
-
-
-def visible(text: str) -> str:
-    """Spells out the characters that would steer a terminal or reorder a line."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
 def number(figure: float) -> str:

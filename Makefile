@@ -7,7 +7,7 @@ FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge linux-perf chromium
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: bench benchmarks test test-numpy test-gpu test-arm lint packages
+.PHONY: bench benchmarks test test-numpy test-gpu test-arm test-stress lint packages
 
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
@@ -51,6 +51,11 @@ test-gpu:
 test-arm:
 	tests/on_arm -k 'not generic' tests/cpu/stencils tests/cpu/test_formats.py tests/cpu/test_kernels.py \
 		tests/cpu/test_methods.py tests/cpu/test_strassen.py tests/stencils/test_language.py tests/test_gemm.py
+
+# Threads, forks and Ctrl-C for ten minutes, then operands against guard pages for about as long.
+test-stress: .venv/installed-dev
+	$(BIN)/python tests/stress/mix.py
+	ALL_FENCES=1 $(BIN)/pytest tests/cpu/test_fences.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,12 +1,11 @@
 """The generated kernels: run on every instruction set that this CPU has, and compiled for the others."""
 
-import ctypes
 import itertools
-import mmap
 import re
 
 import numpy as np
 import pytest
+from fences import Fence
 from layouts import ORDERS, whole
 from targets import LISTABLE
 
@@ -54,23 +53,6 @@ def test_many_blocks_add_up_in_every_order(isa, tiny_blocks, dtype, threads):
         for names in itertools.product(ORDERS, repeat=3):
             operands = (ORDERS[name](x) for name, x in zip(names, (a, b, c), strict=True))
             assert np.array_equal(tw.gemm(*operands, alpha=2, beta=-3), 2 * (a @ b) - 3 * c), names
-
-
-class Fence:
-    """Memory between two pages that crash the process when touched."""
-
-    def __init__(self, pages=128):
-        memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
-        for page in (memory, memory[-mmap.PAGESIZE :]):
-            assert ctypes.pythonapi.mprotect(ctypes.c_void_p(page.ctypes.data), mmap.PAGESIZE, 0) == 0
-        self.inside = memory[mmap.PAGESIZE : -mmap.PAGESIZE]
-
-    def place(self, x, order, at_end):
-        """A copy of `x` that touches one of the pages."""
-        flat = (self.inside[-x.nbytes :] if at_end else self.inside[: x.nbytes]).view(x.dtype)
-        placed = flat[::-1].reshape(x.shape) if order == "reversed" else flat.reshape(x.shape, order=order)
-        placed[...] = x
-        return placed
 
 
 @floats

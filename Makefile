@@ -31,9 +31,13 @@ benchmarks: .venv/installed-dev
 # The tests start hundreds of processes, each of which would otherwise compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-test:
-	$(MAKE) --no-print-directory --jobs=2 --output-sync lint test-numpy
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+# These watch threads and clocks, so nothing may run beside them.
+ALONE := tests/jit tests/measure
+
+test: lint
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ALONE:%=--ignore=%)
+	$(BIN)/pytest $(ALONE)
+	$(MAKE) --no-print-directory test-numpy
 
 # NumPy's own product tests under accelerate(), on the oldest and the newest NumPy.
 test-numpy:

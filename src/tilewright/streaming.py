@@ -110,6 +110,11 @@ def cut(shape: Shape, block: Shape) -> Iterator[Index]:
         yield tuple(slice(start, start + step) for start, step in zip(corner, block, strict=True))
 
 
+def pieces(shape: Shape, elements: int) -> Iterator[Index]:
+    """Blocks of at most so many elements that cover `shape`, each of them contiguous in C order."""
+    return cut(shape, tuple(max(1, elements // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(shape))))
+
+
 def multiply(
     device: Device[Buffer],
     a: NDArray[Any],

@@ -57,3 +57,12 @@ def test_bad_arguments_raise_the_same_error_everywhere(jobs, transport, call, me
         return str(raised.value)
 
     assert len(set(jobs(transport, 3).run(attempt))) == 1
+
+
+def test_a_copy_has_its_own_memory(jobs):
+    def copy_and_clear():
+        original = distributed.scatter(np.arange(6))
+        copy, original.local = original.copy(), 0
+        return copy.gather()
+
+    np.testing.assert_array_equal(jobs("mpi", 2).run(copy_and_clear)[0], np.arange(6), strict=True)

@@ -93,6 +93,11 @@ def test_a_launcher_of_another_library_is_an_error_not_two_jobs():
     assert done.returncode != 0
 
 
+def test_openshmem_over_tcp_moves_blocks_of_many_pieces():
+    script = "x = np.arange(3e6); y = distributed.scatter(x).gather(); assert distributed.rank or (x == y).all()"
+    assert run_script("shmem", 2, script, UCX_TLS="tcp,self", UCX_NET_DEVICES="lo").returncode == 0
+
+
 def test_a_missing_library_names_the_extra():
     script = "import sys; sys.modules['mpi4py'] = None; import tilewright.distributed"
     assert "tilewright[mpi]" in run_command("mpi", 2, [sys.executable, "-c", script], TILEWRIGHT_TRANSPORT="mpi").stderr

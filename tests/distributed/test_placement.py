@@ -35,3 +35,12 @@ def test_real_ranks_do_not_oversubscribe_their_host(job):
     threads, seats = zip(*job.run(lambda: (cores.default_threads(), launch.seat)), strict=True)
     assert sum(threads) <= max(cores.usable_cores(), job.count)
     assert list(seats) == [(rank, job.count) for rank in range(job.count)]
+
+
+def test_ranks_share_the_cores_under_pocl_too(jobs):
+    def compute_units():
+        from tilewright.opencl import runtime
+
+        return runtime.find("opencl:pocl").max_compute_units
+
+    assert sum(jobs("mpi", 2).run(compute_units)) <= max(cores.usable_cores(), 2)

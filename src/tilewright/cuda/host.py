@@ -1,7 +1,6 @@
 """Products of host arrays: the GPU as a `streaming.Device`."""
 
 import functools
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -66,9 +65,8 @@ def usable_bytes(gpu: torch.device) -> int:
     """What is free on the GPU or idle in PyTorch's cache, within any limit set on PyTorch."""
     free, total = torch.cuda.mem_get_info(gpu)
     limit = min(free + torch.cuda.memory_reserved(gpu), total * torch.cuda.get_per_process_memory_fraction(gpu))
-    return int(MEMORY_SHARE * (limit - torch.cuda.memory_allocated(gpu))) // launch.seat.sharers(
-        torch.cuda.device_count()
-    )
+    sharers = launch.seat.sharers(torch.cuda.device_count())
+    return int(MEMORY_SHARE * (limit - torch.cuda.memory_allocated(gpu))) // sharers
 
 
 class Gpu:
@@ -114,9 +112,7 @@ class Gpu:
 
     def _in_pieces(self, buffer: Tensor, move: Callable[[streaming.Index, Tensor], None]) -> None:
         """Call `move` for each contiguous piece of the buffer, with page-locked memory of that shape."""
-        shape, elements = buffer.shape, PIECE_BYTES // buffer.itemsize
-        piece = tuple(max(1, elements // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(shape)))
-        pieces = list(streaming.cut(shape, piece))
+        pieces = list(streaming.pieces(buffer.shape, PIECE_BYTES // buffer.itemsize))
         inference = torch.is_inference_mode_enabled()
 
         def run(index: streaming.Index) -> None:

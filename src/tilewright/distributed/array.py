@@ -91,6 +91,11 @@ class DistributedArray:
 
         return explaining.stencil(self, prepare, iterates, describe)
 
+    def copy(self) -> "DistributedArray":
+        from tilewright.distributed.creation import created  # which imports this module
+
+        return created("copy", self.group, self.shape, lambda region: self.local.copy())
+
     def gather(self) -> NDArray[Any] | None:
         """The whole array on rank 0, and None on the others."""
         if profiles and not in_call():

@@ -54,5 +54,6 @@ def seat(places: Sequence[Place], rank: int) -> launch.Seat:
 def settle(world: Group) -> None:
     if world.size > 1:
         places = world.agree("the start of the program", here)
-        cores.share_with_ranks(core_share(places, world.rank))
+        cores.share_with_ranks(share := core_share(places, world.rank))
+        os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(share))  # which PoCL reads when it is first used
         launch.seat = seat(places, world.rank)

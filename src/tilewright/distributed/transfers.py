@@ -119,9 +119,7 @@ def in_background() -> None:
 def _pieces(block: NDArray[Any], most_bytes: int) -> Iterator[NDArray[Any]]:
     if block.nbytes <= most_bytes:
         return iter([block] if block.size else [])
-    shape, elements = block.shape, most_bytes // block.itemsize
-    piece = tuple(max(1, elements // math.prod(shape[axis + 1 :])) for axis in range(len(shape)))
-    return (block[index] for index in streaming.cut(shape, piece))
+    return (block[index] for index in streaming.pieces(block.shape, most_bytes // block.itemsize))
 
 
 @phase("communication")

@@ -9,6 +9,7 @@ import ctypes
 import itertools
 import math
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -29,6 +30,8 @@ with naming_the_extra("shmem"):
     from shmem4py import shmem
 
 HEAP_BYTES = 64 << 20  # a quarter of Open MPI's symmetric heap
+# Over TCP, a put lands only when its target polls. In Open MPI, no OpenSHMEM call does that without blocking.
+_make_progress = getattr(ctypes.CDLL(sys.modules["shmem4py.api"].__file__), "opal_progress", shmem.quiet)
 
 
 class Shmem:
@@ -65,7 +68,7 @@ class Shmem:
 
     def _until(self, word: NDArray[np.int64], number: int) -> Progress:
         while not shmem.test(word, shmem.CMP_GE, number):
-            shmem.quiet()  # Over TCP, puts land only while their target is inside the library.
+            _make_progress()
             yield
 
     def _tell(self, word: NDArray[np.int64], number: int, peer: int) -> None:

@@ -54,6 +54,7 @@ def fetch(x):
     [
         ((70,), (70,)),
         ((70,), (70, 90)),
+        ((1, 300), (300, 5003)),
         ((90, 70), (70,)),
         ((7,), (2, 7, 3)),
         ((2, 5, 7), (7,)),
@@ -120,7 +121,7 @@ def test_the_tile_fits_the_built_kernel(limited, put, chosen, monkeypatch):
     assert [tile.group for tile in chosen] == [256, 64]
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(100, 100, 5000), (1, 1, 100_000), (70, 70, 40_000)])
+@pytest.mark.parametrize(("m", "n", "k"), [(100, 100, 5000), (1, 1, 100_000), (1, 70, 40_000), (70, 70, 40_000)])
 def test_the_error_is_at_the_level_of_a_blas(tiles, put, m, n, k):
     random = np.random.default_rng(0)
     a, b = random.random((m, k), "f4"), random.random((k, n), "f4")

@@ -23,6 +23,7 @@ from tilewright.stencils.work import Iteration, Sweep
 _GPU_BALANCE = cuda_plan.SGEMM_FLOPS / cuda_plan.SURVEY_BYTES_PER_SECOND  # an H100's stands for any GPU's
 _OPENCL_KERNELS = {
     "Dots": ("dots", "too small or thin for tiles, or short of local memory: a work-item takes one element"),
+    "Rows": ("rows", "the result is one row, so a work-item adds up rows of b as they lie in memory"),
     "Packed": ("packed", "the device is a CPU, so one work-item packs panels of b and passes strips of a over them"),
     "Shared": ("shared tiles", "the device is no CPU, so a work-group shares blocks of a and b in local memory"),
 }
@@ -100,7 +101,7 @@ def _on_opencl(device: Any, cost: tuple[int, int], per_lane: int, lanes: int) ->
 
 def _opencl_product(heard: Heard) -> Explanation:
     from tilewright.opencl import kernels
-    from tilewright.opencl.plan import Dots
+    from tilewright.opencl.plan import Dots, Rows
 
     plan, problem, device = heard["kernel"][0]
     tile = plan.tile
@@ -116,7 +117,7 @@ def _opencl_product(heard: Heard) -> Explanation:
         plans=[each[0] for each in heard["kernel"]],
         sources={"opencl": partial(kernels.product, np.dtype(f"f{problem.itemsize}").name, tile)},
     )
-    if isinstance(tile, Dots):
+    if isinstance(tile, Dots | Rows):
         return found
     copies = [Copy("packing", "blocks of the operands pass through local memory")]
     blocks = {"a group's part of the result": plan.block, "kc": tile.kc}

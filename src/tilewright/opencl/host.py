@@ -59,7 +59,6 @@ class Streamer:
     def start(self, a: View, b: View, c: View, alpha: complex, beta: complex) -> None:
         self.chain = Chain(self.queues.kernels)
         self.chain.multiply(a, b, c, alpha.real, beta.real)
-        self.queues.kernels.flush()
 
     def wait(self) -> None:
         if self.chain.events:

@@ -6,64 +6,54 @@ loops unroll the tile, so that each accumulator is a variable, which any compile
 
 import functools
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from tilewright.opencl.plan import Dots, Packed, Shared, Tile
+from tilewright.opencl import dialect
+from tilewright.opencl.dialect import STORED
+from tilewright.opencl.plan import Dots, Packed, Rows, Shared, Tile
 
-C_TYPES = {"float32": "float", "float64": "double", "bool": "uchar"} | {
-    f"{sign}int{bits}": sign + name
-    for sign in ("", "u")
-    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
-}
 # No accumulator takes more terms than this before it is added to a total, which keeps the error at a BLAS's level.
 RUN = 256
+_STEPS = ("offset", "stack", "row", "column")
 
 
-def _stack(x: str, element: str) -> str:
-    return f"global {element} *{x}, long {x}_offset, long {x}_stack, long {x}_row, long {x}_column"
-
-
-_SIGNATURE = f"""void product(
-    {_stack("a", "const real")},
-    {_stack("b", "const real")},
-    {_stack("c", "real")},
-    long count, long m, long n, long k, long rows, long columns, real alpha, real beta)"""
+def _kernel(head: str, stacks: dict[str, str], sizes: str, others: str = "") -> str:
+    """A kernel up to its body. `stacks` has the type of each one's elements."""
+    structure, unpacking = dialect.geometry([*(f"{x}_{step}" for x in stacks for step in _STEPS), *sizes.split()])
+    pointers = ", ".join(f"global {element} *{x}" for x, element in stacks.items())
+    return f"{structure}\nkernel {head}({pointers}, Geometry geometry{others})\n{{\n    {unpacking}"
 
 
 @functools.cache
 def product(dtype: str, tile: Tile) -> str:
-    body = _dots(tile) if isinstance(tile, Dots) else _packed(tile) if isinstance(tile, Packed) else _shared(tile)
-    lanes = tile.lanes
-    return f"""{_extensions(dtype)}
-typedef {C_TYPES[dtype]} real;
-typedef {C_TYPES[dtype]}{lanes} vec;
-#define LOAD(from) vload{lanes}(0, from)
-#define STORE(value, to) vstore{lanes}(value, 0, to)
+    bodies: dict[type, Callable[[Any], str]] = {Dots: _dots, Rows: _rows, Packed: _packed, Shared: _shared}
+    head = f"__attribute__((reqd_work_group_size({tile.group}, 1, 1))) void product"
+    stacks, real, lanes = {"a": "const real", "b": "const real", "c": "real"}, STORED[dtype], tile.lanes
+    return f"""{dialect.HEADER}
+typedef {real} real;
+typedef {real}{lanes} vec;
+#define FETCH(from) LOAD({real}, {lanes}, from)
+#define PUT(value, to) STORE({real}, {lanes}, to, value)
 #define GATHER(from, step) (vec)({", ".join(f"(from)[{lane} * step]" for lane in range(lanes))})
 #define UPDATED(sum, old, scale) (scale == 0 ? alpha * (sum) : alpha * (sum) + scale * (old))
 
-kernel __attribute__((reqd_work_group_size({tile.group}, 1, 1))) {_SIGNATURE}
-{{{body}}}
+{_kernel(head, stacks, "count m n k rows columns", f", {real}2 factors")}
+    const real alpha = factors.x, beta = factors.y;{bodies[type(tile)](tile)}}}
 """
 
 
 @functools.cache
 def conversion(source: str, target: str) -> str:
     """A kernel that copies one stack to another, with a work-item for each element."""
-    return f"""{_extensions(source, target)}
-kernel void convert({_stack("a", "const " + C_TYPES[source])}, {_stack("c", C_TYPES[target])},
-    long count, long m, long n)
-{{
+    return f"""{dialect.HEADER}
+{_kernel("void convert", {"a": f"const {STORED[source]}", "c": STORED[target]}, "count m n")}
     const long id = get_global_id(0), j = id % n, i = id / n % m, matrix = id / n / m;
     if (matrix < count)
         c[c_offset + matrix * c_stack + i * c_row + j * c_column] =
             a[a_offset + matrix * a_stack + i * a_row + j * a_column]{" != 0" if target == "bool" else ""};
 }}
 """
-
-
-def _extensions(*dtypes: str) -> str:
-    return "#pragma OPENCL EXTENSION cl_khr_fp64 : enable" if "float64" in dtypes else ""
 
 
 def _lines(depth: int, lines: Iterable[str]) -> str:
@@ -98,14 +88,43 @@ def _dots(tile: Dots) -> str:
     while (p + {lanes} <= k) {{
         vec sum = 0;
         for (const long stop = min(p + {RUN * lanes}, k - {lanes - 1}); p < stop; p += {lanes}) {{
-            const vec x = a_column == 1 ? LOAD(a + p) : GATHER(a + p * a_column, a_column);
-            const vec y = b_row == 1 ? LOAD(b + p) : GATHER(b + p * b_row, b_row);
+            const vec x = a_column == 1 ? FETCH(a + p) : GATHER(a + p * a_column, a_column);
+            const vec y = b_row == 1 ? FETCH(b + p) : GATHER(b + p * b_row, b_row);
             sum += x * y;
         }}
         total += {terms[0]};
     }}
     for (; p < k; p++) rest += a[p * a_column] * b[p * b_row];
     *c = UPDATED(total + rest, *c, beta);
+"""
+
+
+def _rows(tile: Rows) -> str:
+    """B is read once, in the order of its memory, several rows side by side."""
+    lanes, together = tile.lanes, range(tile.kc)
+    return f"""
+    local vec sums[{tile.vectors}];
+    {_locate("(long) get_group_id(0)")}
+    const int whole = b_column == 1 ? width / {lanes} : 0;
+    for (long start = 0; start < k; start += {RUN}) {{
+        const long stop = min(start + {RUN}, k);
+        const real scale = start == 0 ? beta : 1;
+        for (int j = 0; j < whole; j++) sums[j] = 0;
+        long p = start;
+        for (; p + {tile.kc} <= stop; p += {tile.kc}) {{
+            const real {", ".join(f"x{r} = a[(p + {r}) * a_column]" for r in together)};
+            for (int j = 0; j < whole; j++)
+                sums[j] += {" + ".join(f"x{r} * FETCH(b + (p + {r}) * b_row + j * {lanes})" for r in together)};
+        }}
+        for (; p < stop; p++)
+            for (int j = 0; j < whole; j++) sums[j] += a[p * a_column] * FETCH(b + p * b_row + j * {lanes});
+        for (int j = 0; j < width; j++) {{
+            real sum = j < whole * {lanes} ? ((local real *) sums)[j] : 0;
+            if (j >= whole * {lanes})
+                for (p = start; p < stop; p++) sum += a[p * a_column] * b[p * b_row + j * b_column];
+            c[j * c_column] = UPDATED(sum, c[j * c_column], scale);
+        }}
+    }}
 """
 
 
@@ -133,7 +152,7 @@ def _packed(tile: Packed) -> str:
         const real scale = start == 0 ? beta : 1;
         for (int p = 0; p < depth; p++)
             for (int q = 0; q < whole; q++) {{
-                {_lines(4, (f"panels[q][p][{j}] = LOAD(b + p * b_row + q * {nr} + {j * lanes});" for j in vectors))}
+                {_lines(4, (f"panels[q][p][{j}] = FETCH(b + p * b_row + q * {nr} + {j * lanes});" for j in vectors))}
             }}
         for (int j = whole * {nr}; j < (width + {nr - 1}) / {nr} * {nr}; j += {lanes}) {{
             local vec *to = &panels[j / {nr}][0][j % {nr} / {lanes}];
@@ -152,7 +171,7 @@ def _packed(tile: Packed) -> str:
                 global const real *from = a + min(i + r, height - 1) * a_row;
                 int p = 0;
                 if (a_column == 1)
-                    for (; p + {lanes} <= depth; p += {lanes}) STORE(LOAD(from + p), strip[r] + p);
+                    for (; p + {lanes} <= depth; p += {lanes}) vstore{lanes}(FETCH(from + p), 0, strip[r] + p);
                 for (; p < depth; p++) strip[r][p] = from[p * a_column];
             }}
             for (int q = 0; q * {nr} < width; q++) {{
@@ -169,10 +188,10 @@ def _packed(tile: Packed) -> str:
                     {_lines(5, (f"{name} += strip[{i}][p] * y{j};" for i, j, name in sums))}
                 }}
                 if (plain) {{
-                    {_lines(5, (f"STORE(UPDATED({name}, LOAD({at}), scale), {at});" for name, at in places.items()))}
+                    {_lines(5, (f"PUT(UPDATED({name}, FETCH({at}), scale), {at});" for name, at in places.items()))}
                 }} else {{
                     real edge[{mr}][{nr}];
-                    {_lines(5, (f"STORE({name}, edge[{i}] + {j * lanes});" for i, j, name in sums))}
+                    {_lines(5, (f"vstore{lanes}({name}, 0, edge[{i}] + {j * lanes});" for i, j, name in sums))}
                     for (int r = 0; r < min(height - i, {mr}L); r++)
                         for (int j = 0; j < min(width - q * {nr}, {nr}L); j++)
                             to[r * c_row + j * c_column] = UPDATED(edge[r][j], to[r * c_row + j * c_column], scale);
@@ -195,7 +214,7 @@ def _share(x: str, length: int, edge: str, along: str, down: str, tile: Shared) 
 def _shared(tile: Shared) -> str:
     """A work-item's vectors lie a group's width apart, so that neighbours read neighbouring banks."""
     lanes, mr, kc, side, (rows, columns), sums = tile.lanes, tile.mr, tile.kc, tile.side, tile.block, _sums(tile)
-    loads = (f"const vec y{j} = LOAD(b_shared[p] + x + {j * side * lanes});" for j in range(tile.vectors))
+    loads = (f"const vec y{j} = vload{lanes}(0, b_shared[p] + x + {j * side * lanes});" for j in range(tile.vectors))
     return f"""
     // The padding spreads a column over the banks.
     local real a_shared[{kc}][{rows + lanes}] __attribute__((aligned(16)));
@@ -218,7 +237,7 @@ def _shared(tile: Shared) -> str:
         {_lines(2, (f"total_{name} += {name};" for *_, name in sums))}
     }}
     real totals[{mr}][{tile.vectors * lanes}];
-    {_lines(1, (f"STORE(total_{name}, totals[{i}] + {j * lanes});" for i, j, name in sums))}
+    {_lines(1, (f"vstore{lanes}(total_{name}, 0, totals[{i}] + {j * lanes});" for i, j, name in sums))}
     for (int r = 0; r < {mr}; r++)
         for (int e = 0; e < {tile.vectors * lanes}; e++) {{
             const int i = y + r, j = x + e / {lanes} * {side * lanes} + e % {lanes};

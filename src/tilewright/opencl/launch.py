@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 import math
-import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from tilewright.contract import dtype_name
 from tilewright.devices import DeviceError
 from tilewright.measure.events import launched
 from tilewright.measure.launches import announce
@@ -17,8 +17,6 @@ from tilewright.measure.shapes import Shape, spell
 from tilewright.opencl import kernels, plan, runtime
 from tilewright.opencl.limits import Limits
 from tilewright.opencl.views import View
-
-_long = struct.Struct("q").pack
 
 
 class Chain:
@@ -48,7 +46,7 @@ class Chain:
             kernel = runtime.kernel(self.queue, kernels.conversion(source.dtype.name, target.dtype.name), "convert")
             group = min(plan.DOTS_GROUP, self.limits.work_items[0], self._group_limit(kernel, self.limits))
             for x, y in _stacks(source, target):
-                self._run(kernel, -(-math.prod(y.shape) // group), group, (x, y), *map(_long, y.shape))
+                self._run(kernel, -(-math.prod(y.shape) // group), group, (x, y), y.shape)
         return target
 
     def multiply(self, a: View, b: View, c: View, alpha: float, beta: float) -> None:
@@ -89,7 +87,7 @@ class Chain:
         problem = plan.Problem(count, m, n, k, c.dtype.itemsize, *map(_by_columns, (a, b, c)))
         while True:  # A built kernel may allow a smaller group than the device does.
             chosen = plan.plan(problem, limits)
-            kernel = runtime.kernel(self.queue, kernels.product(c.dtype.name, chosen.tile), "product")
+            kernel = runtime.kernel(self.queue, kernels.product(dtype_name(c.dtype), chosen.tile), "product")
             if (allowed := self._group_limit(kernel, limits)) >= chosen.tile.group:
                 break
             limits = dataclasses.replace(limits, work_group=allowed)
@@ -97,20 +95,31 @@ class Chain:
         announce("kernel", (chosen, problem, self.queue.device))
         if chosen.transposed:
             a, b, c = b.transposed, a.transposed, c.transposed
-        sizes = map(_long, (*c.shape, k, *chosen.block))
-        self._run(kernel, chosen.groups, chosen.tile.group, (a, b, c), *sizes, *map(c.dtype.type, (alpha, beta)))
+        sizes, factors = (*c.shape, k, *chosen.block), np.array((alpha, beta), c.dtype)
+        self._run(kernel, chosen.groups, chosen.tile.group, (a, b, c), sizes, factors)
 
     def _group_limit(self, kernel: cl.Kernel, limits: Limits) -> int:
         own: int = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device)
         return min(own, limits.work_group)
 
-    def _run(self, kernel: cl.Kernel, groups: int, group: int, stacks: Sequence[View], *scalars: Any) -> None:
-        arrays = (value for x in stacks for value in (x.memory, _long(x.offset), *map(_long, x.strides)))
-        for index, value in enumerate((*arrays, *scalars)):
-            kernel.set_arg(index, value)
-        self.after = [cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * group,), (group,), None, self.after)]
+    def _run(
+        self, kernel: cl.Kernel, groups: int, group: int, stacks: Sequence[View], sizes: Shape, *rest: Any
+    ) -> None:
+        geometry = np.array([*(n for x in stacks for n in (x.offset, *x.strides)), *sizes], np.int64)
+        arguments = (*(x.memory for x in stacks), geometry, *rest)
+        self.after = [enqueue(self.queue, kernel, groups, group, arguments, self.after)]
         self.events += self.after
-        launched(groups, group)
+
+
+def enqueue(
+    queue: cl.CommandQueue, kernel: cl.Kernel, groups: int, group: int, arguments: Sequence[Any], after: list[cl.Event]
+) -> cl.Event:
+    for index, value in enumerate(arguments):
+        kernel.set_arg(index, value)
+    event = cl.enqueue_nd_range_kernel(queue, kernel, (groups * group,), (group,), None, after)
+    queue.flush()  # Without this, another queue that waits for the event may wait for ever.
+    launched(groups, group)
+    return event
 
 
 def _by_columns(x: View) -> bool:

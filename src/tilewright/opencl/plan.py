@@ -16,6 +16,16 @@ class Dots:
 
 
 @dataclasses.dataclass(frozen=True)
+class Rows:
+    """For CPUs, where C has one row. A lone work-item adds `kc` rows of B at a time to `vectors` sums."""
+
+    lanes: int
+    vectors: int
+    kc: int = 8
+    group: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
 class Packed:
     """For CPUs. A lone work-item packs `kc` rows of `panels` panels of B, and passes strips of A over them."""
 
@@ -50,10 +60,11 @@ class Shared:
         return self.side * self.mr, self.side * self.vectors * self.lanes
 
 
-Tile = Dots | Packed | Shared
+Tile = Dots | Rows | Packed | Shared
 
 # By the bytes of a vector: rows and vectors of accumulators. They fill 24 of 32 registers, or 12 of 16.
 REGISTER_TILES = {64: (6, 4), 32: (6, 2), 16: (6, 2)}
+ROW_BYTES = 16 << 10  # half of a first-level cache
 PACKED_DEPTH = 256
 PACKED_BYTES = 512 << 10  # half of a second-level cache
 # By the bytes of an element, largest first. The first of each has 32 accumulators of 32 bits for each work-item.
@@ -100,6 +111,11 @@ def plan(problem: Problem, limits: Limits) -> Plan:
 
     if limits.is_cpu:
         few = m * n <= 32 or m * n * k <= 256 or (m <= 4 and b_by_columns and k >= lanes)
+        if not few and m == 1 and limits.local_bytes >= ROW_BYTES:
+            tile, cores = Rows(lanes, ROW_BYTES // itemsize // lanes), _blocks(limits.compute_units, count)
+            across = _blocks(n * itemsize, ROW_BYTES * cores) * cores
+            width = _blocks(n, across * lanes) * lanes
+            return Plan(tile, transposed, (1, width), count * _blocks(n, width))
         if not few and (packed := _packed(lanes, itemsize, limits.local_bytes)):
             block = _share_out(packed, count, m, n, limits.compute_units)
             return Plan(packed, transposed, block, count * _blocks(m, block[0]) * _blocks(n, block[1]))

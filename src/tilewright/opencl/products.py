@@ -14,7 +14,7 @@ from tilewright.settings import Settings
 with naming_the_extra("opencl"):
     import pyopencl.array
 
-    from tilewright.opencl import host, kernels, runtime
+    from tilewright.opencl import dialect, host, runtime
     from tilewright.opencl.launch import Chain
     from tilewright.opencl.views import View
 
@@ -39,7 +39,7 @@ def _dispatch(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:
     shape, name = call.resolve(a, b, c)
     dtype = np.dtype(name)
     for x in given:
-        if x.dtype.name not in kernels.C_TYPES:
+        if contract.dtype_name(x.dtype) not in dialect.STORED:
             raise TypeError(f"tilewright cannot convert an OpenCL array of {x.dtype}: use float32 or float64")
         chain.check((), x.dtype)
     if c is None:

@@ -34,7 +34,7 @@ class View:
             raise ValueError(f"an OpenCL array of {array.dtype} needs native byte order and steps of whole elements")
         strides = tuple(int(step) // size for step in array.strides)
         view = cls(array.base_data, array.dtype, tuple(map(int, array.shape)), strides, int(array.offset) // size)
-        if array.size and not 0 <= view.span.start < view.span.stop <= view.memory.size:
+        if array.size and not 0 <= (span := view.span).start < span.stop <= view.memory.size:
             raise ValueError(f"the strides of this OpenCL array leave its buffer of {view.memory.size} bytes")
         return view
 
@@ -59,16 +59,19 @@ class View:
     @property
     def span(self) -> range:
         """The bytes of its memory from the first element to the last."""
-        reaches = [(length - 1) * step for length, step in zip(self.shape, self.strides, strict=True)]
-        low, high = (self.offset + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))
+        low = high = self.offset
+        for length, step in zip(self.shape, self.strides, strict=True):
+            low, high = (low + (length - 1) * step, high) if step < 0 else (low, high + (length - 1) * step)
         return range(low * self.dtype.itemsize, (high + 1) * self.dtype.itemsize)
 
     def may_overlap(self, other: "View") -> bool:
         if 0 in self.shape or 0 in other.shape:
             return False
         (home, base), (other_home, other_base) = origin(self.memory), origin(other.memory)
+        if home != other_home:
+            return False
         ours, theirs, shift = self.span, other.span, other_base - base
-        return home == other_home and ours.start < theirs.stop + shift and theirs.start + shift < ours.stop
+        return ours.start < theirs.stop + shift and theirs.start + shift < ours.stop
 
 
 def origin(memory: Any) -> tuple[int | None, int]:

@@ -4,30 +4,25 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
 from tilewright.expression import Form
-from tilewright.measure.events import launched, phase
+from tilewright.measure.events import phase
 from tilewright.measure.launches import announce
 from tilewright.opencl import runtime
+from tilewright.opencl.launch import Chain, enqueue
 from tilewright.opencl.limits import Limits
 from tilewright.opencl.stencils import formula
 from tilewright.opencl.stencils.plan import Plan, plan
-from tilewright.opencl.stencils.source import STORED, source
+from tilewright.opencl.stencils.source import source
+from tilewright.opencl.views import View
 from tilewright.streaming import Slab
 from tilewright.sweeps import reductions
 from tilewright.sweeps.layout import Shape
-
-_GATHER = """
-kernel void gather(global {0} *to, global {0} *from, long offset, long4 shape, long4 strides) {{
-    const long i = get_global_id(0), row = i / shape.z;
-    to[i] = from[offset + row / shape.y * strides.x + row % shape.y * strides.y + i % shape.z * strides.z];
-}}
-"""
 
 
 class _Launch(NamedTuple):
@@ -79,8 +74,8 @@ def start(
     offsets = (x.offset // x.dtype.itemsize for x in grids)
     geometry = np.array([*offsets, slab.held.start if slab else 0, *launch.geometry], np.int64)
     arguments = [*(x.base_data for x in grids), *buffers, *formula.of(form).arguments(scalars, step), geometry]
-    event = _enqueue(queue, kernel, arguments, launch.groups * launch.plan.items, (launch.plan.items,), grids)
-    launched(launch.groups, launch.plan.items)
+    event = enqueue(queue, kernel, launch.groups, launch.plan.items, arguments, [e for x in grids for e in x.events])
+    _note(event, grids)
 
     def finish() -> tuple[float, ...]:
         for part, buffer in zip(parts, buffers, strict=True):
@@ -98,13 +93,13 @@ def copy(queue: cl.CommandQueue, x: Array) -> Array:
     if x.flags.forc and isinstance(x.base_data, cl.MemoryObjectHolder):
         to, start = cast(cl.Buffer, result.base_data), cast(cl.Buffer, x.base_data)
         event = cl.enqueue_copy(queue, to, start, src_offset=x.offset, byte_count=x.nbytes, wait_for=x.events)
-        _note(queue, event, [x, result])
+        queue.flush()
+        _note(event, [x, result])
         return result
-    size, source = x.dtype.itemsize, x if result.flags.c_contiguous else x.T
-    shape, strides = (np.array([1, 1, *each, 0][-4:], np.int64) for each in (source.shape, _strides(source)))
-    kernel = runtime.kernel(queue, _GATHER.format(STORED[f"uint{8 * size}"]), "gather")
-    arguments = [result.base_data, x.base_data, np.int64(x.offset // size), shape, strides]
-    _enqueue(queue, kernel, arguments, x.size, None, [x, result])
+    chain, bits = Chain(queue, x.events), np.dtype(f"u{x.dtype.itemsize}")  # which need no float64
+    views = (View.of(y if result.flags.c_contiguous else y.T) for y in (x, result))
+    chain.copy(*(replace(view, dtype=bits, shape=(1, *view.shape), strides=(0, *view.strides)) for view in views))
+    _note(chain.events[-1], [x, result])
     return result
 
 
@@ -117,24 +112,7 @@ def _strides(x: Array) -> Shape:
     return tuple([step // x.dtype.itemsize for step in x.strides])
 
 
-def _enqueue(
-    queue: cl.CommandQueue,
-    kernel: cl.Kernel,
-    arguments: Sequence[Any],
-    items: int,
-    group: Shape | None,
-    arrays: Sequence[Array],
-) -> cl.Event:
-    for number, argument in enumerate(arguments):
-        kernel.set_arg(number, argument)
-    earlier = [event for x in arrays for event in x.events]
-    event = cl.enqueue_nd_range_kernel(queue, kernel, (items,), group, wait_for=earlier)
-    _note(queue, event, arrays)
-    return event
-
-
-def _note(queue: cl.CommandQueue, event: cl.Event, arrays: Sequence[Array]) -> None:
+def _note(event: cl.Event, arrays: Sequence[Array]) -> None:
     """Arrays that are only read get the event too, so that a later write on another queue waits for it."""
-    queue.flush()
     for x in {id(x.events): x for x in arrays}.values():
         x.add_event(event)

@@ -11,37 +11,25 @@ from contextlib import contextmanager
 from math import prod
 
 from tilewright.expression import Form, Load
+from tilewright.opencl import dialect
+from tilewright.opencl.dialect import STORED
 from tilewright.opencl.stencils import formula
 from tilewright.opencl.stencils.formula import TYPES, literal, spread, suffix
 from tilewright.opencl.stencils.plan import Plan, Stage
 from tilewright.opencl.stencils.totals import PAIRS
 from tilewright.sweeps.layout import Shape
 
-STORED = {"bool": "uchar", "float32": "float", "float64": "double"} | {
-    f"{sign}int{bits}": sign + name
-    for sign in ("", "u")
-    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
-}
-# Each operation rounds once, as in NumPy. PoCL's vload and vstore go piece by piece, at half the speed of a cast.
-# The functions are `expression.border_index`.
-_HEADER = """#pragma OPENCL FP_CONTRACT OFF
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
-#ifdef __clang__
-#define AT(T, N, p) (((global struct __attribute__((packed, may_alias)) { T##N lanes; } *)(p))->lanes)
-#define LOAD(T, N, p) AT(T, N, p)
-#define STORE(T, N, p, v) AT(T, N, p) = v
-#else
-#define LOAD(T, N, p) vload##N(0, p)
-#define STORE(T, N, p, v) vstore##N(v, 0, p)
-#endif
+# Each operation rounds once, as in NumPy. The functions are `expression.border_index`.
+_HEADER = (
+    dialect.HEADER
+    + """#pragma OPENCL FP_CONTRACT OFF
 int inside(long i, long n) { return 0 <= i && i < n; }
 long nearest(long i, long n) { return i < 0 ? 0 : i < n ? i : n - 1; }
 long wrap(long i, long n) { return inside(i, n) ? i : (i % n + n) % n; }
 long reflect(long i, long n) { return inside(i, n) ? i : min(wrap(i, 2 * n), wrap(-1 - i, 2 * n)); }
 long mirror(long i, long n) { return inside(i, n) ? i : n == 1 ? 0 : min(wrap(i, 2 * n - 2), wrap(-i, 2 * n - 2)); }
 """
+)
 
 
 @functools.lru_cache(maxsize=256)
@@ -50,7 +38,7 @@ def source(form: Form, plan: Plan) -> str:
 
     - each input's and then each output's buffer, and one for the parts of each reduction;
     - the values that the formula is passed;
-    - one structure of `long`, since every argument costs microseconds to set.
+    - one structure of `long`.
 
     That holds each array's offset, what to add to an index along the grid's first axis, and then
     for each axis of `plan.axes`, its length, its region's start and stop, its number of tiles, and each stride.
@@ -100,10 +88,11 @@ class _Writer:
 
     def write(self) -> None:
         plan = self.plan
-        self.say(f"typedef struct {{ long {', '.join(self.geometry())}; }} Geometry;")
+        structure, unpacking = dialect.geometry(self.geometry())
+        self.say(structure)
         self.say(f"kernel __attribute__((reqd_work_group_size({plan.items}, 1, 1)))")
         with self.block("void sweep(\n    " + ",\n    ".join(self.parameters()) + "\n)"):
-            self.say(*(f"const long {name} = geometry.{name};" for name in self.geometry()))
+            self.say(unpacking)
             self.say(*(f"array{array} += offset{array};" for array in range(len(self.dtypes))))
             number = "(long)get_group_id(0)"
             for axis in reversed(self.axes):  # Tiles start at 0, not at the region, so that a GPU's stores are aligned.

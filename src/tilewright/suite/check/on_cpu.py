@@ -77,10 +77,11 @@ def steps(order: Order) -> Run:
     ours, last = stencil(function), {}
 
     def call() -> None:
+        last.clear()  # A grid that was held would make the call fault in fresh pages, at the cost of many steps.
         last["grid"] = ours.iterate(start, steps=count).grid
 
     is_right = functools.partial(stencil_bench.steps_are_right, function, start, count)
-    return repeat(order, call, lambda: last.pop("grid"), is_right, "the grid differs from NumPy's")
+    return repeat(order, call, lambda: taken(last.pop("grid")), is_right, "the grid differs from NumPy's")
 
 
 WORKLOADS = {"peak": peak, "bandwidth": bandwidth, "stencil": steps} | dict.fromkeys(

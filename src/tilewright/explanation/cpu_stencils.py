@@ -97,5 +97,7 @@ def _notes(run: Launch) -> Iterator[str]:
     yield f"vectors run along axis {run.kernel.order[-1]}"
     if run.kernel.streams:
         yield "the output is too large to stay in the caches, so it is written past them"
+    if run.kernel.ahead:
+        yield f"the arrays exceed the L2 caches, so each is prefetched {run.kernel.ahead} bytes ahead"
     if run.kernel.looks_ahead:
         yield "the grids exceed the L2 caches, so the next tile is prefetched"

@@ -38,7 +38,7 @@ class Draw:
 @pytest.mark.parametrize("seed", range(48))
 def test_a_sweep_matches_numpy(seed, tiles):
     draw = Draw(seed)
-    tiles()
+    tiles(far_bytes=seed % 2 << 20)
 
     def function(first, second, a, b, scale):
         first[draw.here] += scale * draw.mix(a, b)

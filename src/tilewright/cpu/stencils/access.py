@@ -12,6 +12,7 @@ from tilewright.expression import Constant
 from tilewright.jit import Pointer, Value, Variable, Vectors, maximum, minimum, select, shuffle, when
 from tilewright.jit.arrays import Elements
 from tilewright.jit.mathematics import lanes_of
+from tilewright.jit.system import CACHE_LINE
 
 
 class Spacing(Enum):
@@ -97,6 +98,16 @@ class Row:
                 place[0] = value
         else:
             self.elements.scatter(self._addresses(indices(x, self.elements.lanes)), values, mask)
+
+    def prefetch(self, x: Value, ahead: int) -> None:
+        """Ask for what the walk reaches `ahead` bytes after x. At a row's end, that is the start of the next."""
+        if self.spacing is Spacing.DENSE:
+            (self.start + x).plus_bytes(ahead).prefetch()
+        elif self.spacing is Spacing.GENERAL:
+            for place in self._places(x)[
+                :: CACHE_LINE // 2 // self.elements.size
+            ]:  # each line, at every second element
+                place.plus_bytes(select(self.stride < 0, -ahead, ahead)).prefetch()
 
     def _places(self, x: Value) -> list[Pointer]:
         first = self.start.plus_bytes(x * self.stride)

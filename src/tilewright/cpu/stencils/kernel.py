@@ -49,6 +49,7 @@ class Kernel:
     evolving: bool  # whether it can copy the points that it does not update
     looks_ahead: bool = False  # see `lookahead`
     streams: bool = False  # whether its one output, which is dense, bypasses the caches
+    ahead: int = 0  # how many bytes along its rows a single sweep prefetches
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -169,6 +170,8 @@ class _Sweep:
                     for row in upcoming:
                         (row + fetched).prefetch()
                     fetched.add(self.pace)
+                    for unread in self._unread(sources, targets):
+                        unread.prefetch(x, self.kernel.ahead)
                     for window in windows.values():
                         window.slide_to(x)
                     self._update_vector(sources, targets, x, None, windows)
@@ -177,6 +180,12 @@ class _Sweep:
                 mask = guide.elements.first(stop - x) & ~guide.elements.first(start - x)
                 self._update_vector(sources, targets, x, mask, {})
                 x.add(self.lanes)
+
+    def _unread(self, sources: dict[Load, Row], targets: list[Row]) -> list[Row]:
+        """The rows to prefetch. Each input's others are in the cache, from when they were the furthest."""
+        loads = sorted(sources, key=lambda load: [load.offsets[axis] for axis in self.outer])
+        furthest = {load.input: sources[load] for load in loads}
+        return [*furthest.values(), *([] if self.kernel.streams else targets)] if self.kernel.ahead else []
 
     def _sliding(self) -> list[Load]:
         """A load from each row that is read through a window: as many as leave a third of the registers free."""

@@ -63,6 +63,16 @@ def _kernel(form: Form, shape: tuple[int, ...], strides: Strides, isa: str | Non
     return replace(kernel, spacings=tuple(map(spacing, kernel.dtypes, (each[along] for each in strides))))
 
 
+def _gains_by_prefetching(kernel: Kernel, shape: tuple[int, ...], strides: Strides) -> bool:
+    """Whether the arrays are large, and little of what lies just beyond their rows is someone else's."""
+    if len(shape) == 1:  # the hardware does as well
+        return False
+    (across, along), ahead = kernel.order[-2:], plan.TUNING.ahead_bytes
+    rows = [(shape[along] * abs(each[along]), abs(each[across])) for each in strides if each[along]]
+    is_large = math.prod(shape) * np.dtype(kernel.dtypes[-1]).itemsize >= plan.TUNING.far_bytes
+    return is_large and all(min(apart - length, ahead) <= length // 8 for length, apart in rows)
+
+
 class Launch:
     """A kernel and a plan, ready for any arrays of one shape and strides."""
 
@@ -142,6 +152,8 @@ def _cached_launch(
     kernel = _kernel(form, shape, strides, isa, levels > 0)
     if may_stream and len(form.outputs) == 1 and not form.reductions and kernel.spacings[-1] is Spacing.DENSE:
         kernel = replace(kernel, streams=shape[kernel.order[-1]] >= plan.TUNING.streamed_row)
+    if steps == 1 and _gains_by_prefetching(kernel, shape, strides):
+        kernel = replace(kernel, ahead=plan.TUNING.ahead_bytes)
     return Launch(kernel, shape, threads, levels, steps)
 
 

@@ -15,6 +15,8 @@ class Tuning:
     most_zones: int = 256  # of a sweep; each has a partial result to add up
     streamed_bytes: int = 32 << 20  # an output of this size will have left the caches before it is read
     streamed_row: int = 128  # in a shorter row, too many lines are written in part
+    far_bytes: int = 8 << 20  # a sweep over arrays of this size waits for memory unless it asks ahead
+    ahead_bytes: int = 4096  # about what one core can have on its way
     deepest: int = 64
     row_bytes: int = 4096  # of a tile, in one array
     box_bytes: int = 32_768  # what a tile touches in one step, in all arrays, in one or two dimensions

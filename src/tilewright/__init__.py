@@ -3,8 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from tilewright import interrupts as _interrupts
 from tilewright.acceleration import accelerate
 from tilewright.devices import DeviceError
+from tilewright.jit import compiler as _compiler
 from tilewright.measure.verification import verify
 from tilewright.products import gemm, matmul
 from tilewright.settings import config
@@ -46,7 +48,9 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _LATE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_LATE[name]), name)
+        with _interrupts.deferred(), _compiler.lock:  # Neither Ctrl-C nor a fork may leave it half imported.
+            globals()[name] = getattr(importlib.import_module(_LATE[name]), name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_LATE})

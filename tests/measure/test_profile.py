@@ -125,12 +125,13 @@ def test_time_outside_every_phase_is_not_given_to_one():
     assert p.sites[0].other >= 0.05
 
 
-def test_the_launch_is_the_one_that_ran():
-    a = np.ones((400, 400))
+@pytest.mark.parametrize("shape", [(400, 400), (60, 50_000)])
+def test_the_launch_is_the_one_that_ran(shape):
+    a, b = np.ones(shape), np.ones(shape[::-1])
     with tw.profile() as p:
         for threads in (1, 2):
             with tw.config(threads=threads):
-                tw.matmul(a, a)
+                tw.matmul(a, b)
     assert [text.partition(" on ")[2] for text in p.sites[0].launches] == ["1 thread", "2 threads"]
 
 

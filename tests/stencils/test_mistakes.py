@@ -21,6 +21,7 @@ FACTOR = 1.0
         (lambda x, k: x[k], "constant whole numbers"),
         (lambda x, k: x[tw.index(0) + 1], "constant whole numbers"),
         (lambda x, k: x[1:], "constant whole numbers"),
+        (lambda x, k: x[-(2**33)], "shifted view"),
         (lambda x, k: sum(x[i] for i in range(k)), "must be constants"),
         (lambda x, k: x[0, 0], r"give one offset for each, as in x\[0\]"),
         (lambda x, k: x * 2, r"write x\[0\]"),

@@ -10,6 +10,7 @@ from tilewright.cpu.records import Job, Matrix
 from tilewright.jit import Pointer, Record, Value, Variable, Vectors, constant, loop, minimum, routine, spans, when
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.scratch import scratch
+from tilewright.jit.stopwatch import note_launch
 from tilewright.jit.system import c_call
 
 _ROWS_AT_ONCE = 16  # whose entries of a column-major C share cache lines
@@ -53,6 +54,7 @@ def multiply_staged(job: Job, number: Value) -> None:
                 c_call("memset", memory, 0, block.count * block.c.step)  # tiles below the diagonal are skipped
             inner.update(a=a.at(i, 0), b=b.at(0, j), c=memory, alpha=1, beta=0)
             shape.update(m=rows, n=columns)
+            note_launch(inner.program.task_count(), staging.threads)
             run_tasks(staging.task, inner.pointer, inner.program.task_count(), staging.threads, outcome)
             buffers.c = c.starting_at(i, j)
             tasks = (rows + (_ROWS_AT_ONCE - 1)) // _ROWS_AT_ONCE

@@ -1,18 +1,17 @@
 """`tw.explain`: how a product or a stencil call runs, and why.
 
 Nothing here plans. A call goes through its real checks and its real back end, with `stand_ins` for the arrays that it
-would write, and the other modules put into words what was launched. They are loaded at the first call.
+would write, and the other modules put into words what was launched.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tilewright.explanation import products, stencils
+from tilewright.explanation.report import Explanation
 from tilewright.stencils.stencil import Stencil
 
-if TYPE_CHECKING:
-    from tilewright.explanation.report import Explanation
 
-
-def explain(*call: Any, **keywords: Any) -> "Explanation":
+def explain(*call: Any, **keywords: Any) -> Explanation:
     """The plan for `tw.matmul(a, b)`, `step(x, y)` or `heat.iterate(u, steps=100)`, under the current settings.
 
         print(tw.explain(a, b))
@@ -22,8 +21,6 @@ def explain(*call: Any, **keywords: Any) -> "Explanation":
     The other arguments are those of the call, and bad ones raise what it would. No array is changed. The guard judges
     the data as it goes, so a product is computed once, into memory of its own.
     """
-    from tilewright.explanation import products, stencils
-
     if call and isinstance(call[0], Stencil):
         return stencils.explain(call[0], call[1:], keywords)
     if call and callable(call[0]):

@@ -71,8 +71,15 @@ def kernel_phase(tasks: Number, threads: Number) -> Iterator[None]:
     yield
     with when(began != 0), when((words := _words()).address != 0):
         words[KERNEL] += nanoseconds() - began
-        with when(words[TASKS] < tasks):
-            words[TASKS], words[THREADS] = constant(tasks), constant(threads)
+        note_launch(constant(tasks), constant(threads))
+
+
+def note_launch(tasks: Value, threads: Value) -> None:
+    """A call shows the launch that had the most threads at work, and among those the most tasks."""
+    with when(_word(ledger.is_watched).atomic_load() != 0), when((words := _words()).address != 0):
+        threads = minimum(threads, tasks)
+        with when((threads > words[THREADS]) | ((threads == words[THREADS]) & (tasks > words[TASKS]))):
+            words[TASKS], words[THREADS] = tasks, threads
 
 
 def _hash(thing: Value) -> Value:

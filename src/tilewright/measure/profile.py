@@ -136,7 +136,7 @@ def _count(counts: dict[str, int], text: str, otherwise: str, calls: int) -> Non
 def _geometry(grid: tuple[int, int], tasks: int, threads: int) -> str:
     if grid[0]:
         return f"{counted(grid[0], 'group')} of {counted(grid[1], 'thread')}"
-    return f"{counted(tasks, 'task')} on {counted(min(threads, tasks), 'thread')}" if tasks else ""
+    return f"{counted(tasks, 'task')} on {counted(threads, 'thread')}" if tasks else ""
 
 
 def profile() -> Profile:

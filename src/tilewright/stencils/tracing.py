@@ -12,6 +12,7 @@ from tilewright.stencils.language import Reduction
 from tilewright.stencils.terms import Graph, Operand, Term, as_term, graph, refuse, tracing, users_line
 
 Kind = np.dtype | type[float] | type[bool]  # an array's dtype, or what sort of scalar an argument is
+_FURTHEST = 2**30  # kernels count lanes in 32 bits
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class _Grid(Operand):
         if len(keys) != dimensions:
             message = f"{self.name} has {dimensions} dimension{'s' * (dimensions > 1)}, but is indexed with {len(keys)}"
             refuse(f"{message}: give one offset for each, as in {self._here()}", IndexError)
+        if max(abs(int(offset)) for offset in keys) > _FURTHEST:
+            refuse(f"an offset of {self.name} is beyond 2**30: pass a shifted view of the array instead", IndexError)
         return tuple(map(operator.index, keys))
 
     def __getitem__(self, key: Any) -> Term:

@@ -42,7 +42,7 @@ def test_the_table_names_numpys_kernel_and_calls_a_guarded_rate_effective():
     kernels = {info.get("architecture") or "unknown" for info in threadpoolctl.threadpool_info()}
     assert done.exit_code == 0
     assert any(f"kernel {kernel}" in done.stdout for kernel in kernels - {"unknown"} or kernels)
-    for words in ("60x40 @ 40x50 float64", "median", "spread", "effective", "GFLOP/s", "peak", "ratio to", "yes"):
+    for words in ("60x40 @ 40x50 float64", "median", "spread", "effective", "GFLOP/s", "peak", "times", "yes"):
         assert words in done.stdout
     assert "speed-up" not in done.stdout
 
@@ -51,6 +51,7 @@ def test_a_list_of_thread_counts_gives_a_scaling_table():
     done = run("60 50 40 --threads 1,2,3", COLUMNS="80")
     rows = [line.split() for line in done.stdout.splitlines()[-3:]]
     assert "speed-up" in done.stdout
+    assert max(map(len, done.stdout.splitlines()[-5:])) <= 80
     assert [(row[0], row[-1]) for row in rows] == [("1", "yes"), ("2", "yes"), ("3", "yes")]
     assert rows[0][-2] == "1.00x"
 

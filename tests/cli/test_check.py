@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -36,9 +37,24 @@ def arguments(folder, text, *options):
     return ["check", str(folder / "suite.toml"), "-o", str(folder / "out"), "--device", "cpu", *options]
 
 
+def hurried(patch=""):
+    """The command, without its wait for other processes and for drivers. A neighbour cannot make a core look slow."""
+    script = f"""if True:
+        import socket, time, psutil
+        from tilewright import cli
+        from tilewright.machine import launch
+        from tilewright.suite.check import children, job, load
+        from tilewright.suite.results import verdict
+        from tilewright.suite.system import probes
+        load.WATCH_SECONDS, verdict.SLOW_CORE, job._GRACE_SECONDS, probes.run = 0, 0, 0.25, lambda name: []
+        {patch}
+        cli.main()"""
+    return [sys.executable, "-c", script]
+
+
 @contextlib.contextmanager
-def checking(folder, text, *options, **popen):
-    command = [TILEWRIGHT, *arguments(folder, text, *options)]
+def checking(folder, text, *options, program=None, **popen):
+    command = [*(program or hurried()), *arguments(folder, text, *options)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=jobs.environment(A_SECRET="hunter2"), text=True, **pipes, **popen) as process:
         try:
@@ -54,7 +70,7 @@ def records(folder):
 
 
 def faults(found):
-    return [(each.result, each.text) for each in verdict.findings(found) if "busy" not in each.text]
+    return [(each.result, each.text) for each in verdict.findings(found) if not re.search("busy|runs at", each.text)]
 
 
 def until(condition):
@@ -83,7 +99,9 @@ def has_ended(process):
 def test_a_healthy_node_leaves_a_whole_record(tmp_path):
     (tmp_path / "site.cfg").write_text("hw_vendor = Acme\n")
     options = ["--device", "opencl:0", "--duration", "0.3s", "--memory", "1M", "--describe", tmp_path / "site.cfg"]
-    with checking(tmp_path, "workloads = ['product', 'core']\nrepeats = 1", *options, "--json") as process:
+    with checking(
+        tmp_path, "workloads = ['product', 'core']\nrepeats = 1", *options, "--json", program=[TILEWRIGHT]
+    ) as process:
         printed = process.communicate()[0]
     [found] = records(tmp_path)
     assert msgspec.json.decode(printed, type=record.Record) == found
@@ -110,14 +128,17 @@ def test_a_fault_a_missing_device_and_a_floor_each_show(tmp_path):
 
 def test_a_crash_and_a_hang_each_cost_one_result(tmp_path):
     no_core = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0))}
-    with checking(tmp_path, "workloads = ['product', 'core']\nrepeats = 1\ntimeout = 3", **no_core) as process:
+    # The timeout passes at once for a child that is stopped, and for no other, however slow the machine is.
+    patience = "property(lambda c: 0 if psutil.Process(c._process.pid).status() == 'stopped' else 60, lambda *_: None)"
+    program = hurried(f"children.Child._patience = {patience}")
+    with checking(tmp_path, "workloads = ['product', 'core']\nrepeats = 1", program=program, **no_core) as process:
         (first := next_child(process)).send_signal(signal.SIGSEGV)
         (second := next_child(process, [first])).suspend()
         assert process.wait() == 1
     [found] = records(tmp_path)
     assert faults(found) == [
         ("product/float32/64", "failed: crashed: Segmentation fault"),
-        ("product/float64/64", "failed: hung: no answer in 3 s"),
+        ("product/float64/64", "failed: hung: no answer in 0 s"),
     ]
     assert has_ended(second)
 
@@ -147,8 +168,9 @@ def test_a_full_disk_leaves_the_last_record(tmp_path):
     assert list((tmp_path / "out").iterdir()) == [path]
 
 
-def test_bad_input_is_one_line_and_no_record(tmp_path):
-    done = CliRunner().invoke(app, arguments(tmp_path, "repeets = 1"))
+@pytest.mark.parametrize("given", [["repeets = 1"], ["", "--known-as", "no-launcher[1-2]"]])
+def test_bad_input_is_one_line_and_no_record(tmp_path, given):
+    done = CliRunner().invoke(app, arguments(tmp_path, *given))
     assert (done.exit_code, done.output.count("\n")) == (2, 1)
     assert not (tmp_path / "out").exists()
 
@@ -163,14 +185,8 @@ def test_another_process_at_work_is_seen_and_named():
 
 def launch(folder, transport, count, text, *options, patch=""):
     """Ranks 0 and 1 take themselves for one host, and the others for another."""
-    script = f"""if True:
-        import socket, time
-        from tilewright import cli
-        from tilewright.machine import launch
-        socket.gethostname = lambda: "ab"[launch.rank() > 1]
-        {patch}
-        cli.main()"""
-    return jobs.run_command(transport, count, [sys.executable, "-c", script, *arguments(folder, text, *options)])
+    program = hurried(f"socket.gethostname = lambda: 'ab'[launch.rank() > 1]; {patch}")
+    return jobs.run_command(transport, count, [*program, *arguments(folder, text, *options)])
 
 
 def test_under_a_launcher_each_host_has_a_record_and_the_worst_sets_the_status(tmp_path):

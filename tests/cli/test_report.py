@@ -25,6 +25,8 @@ def test_a_real_check_gives_a_page_a_table_and_floors_for_the_next(tmp_path):
     subprocess.run(command, cwd=tmp_path, capture_output=True)
     (checked,) = folders.gather([tmp_path / "real"]).records
     checked.load = Load(0)  # Other tests may be running.
+    for each in checked.results:
+        each.runs[0].other_cores = None
     folder, floors = store(tmp_path / "calm", checked), tmp_path / "floors.toml"
     done = report(folder, "--json", "--csv", tmp_path / "all.csv", "--write-floors", floors)
     assert (done.exit_code, json.loads(done.stdout)["verdict"]) == (0, "passed")
@@ -66,3 +68,10 @@ def test_bad_input_is_named_and_nothing_is_lost(tmp_path, monkeypatch, arguments
     assert done.exit_code == 2
     assert cause in done.stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_full_disk_under_standard_output_is_one_line(tmp_path):
+    command = [Path(sys.executable).with_name("tilewright"), "report", store(tmp_path, record(result()))]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "tilewright: [Errno 28] No space left on device\n")

@@ -48,9 +48,9 @@ def submit(folder, *arguments, status=None):
     return done.stderr if done.exit_code == 2 else json.loads(done.stdout) | {"status": done.exit_code}
 
 
-def leave_record(folder, host, **fields):
+def leave_record(folder, host, runs=None, **fields):
     folder.mkdir(exist_ok=True)
-    made = records.record(records.result(), host=host, **fields)
+    made = records.record(records.result(runs=runs) if runs else records.result(), host=host, **fields)
     record.write(made, folders.path_for(folder, made))
 
 
@@ -89,6 +89,16 @@ def test_retry_asks_again_only_where_there_is_neither_a_result_nor_a_job(cluster
     assert "--quick" in again["jobs"][0]["script"]
     assert again["jobs"][0]["problem"].startswith("cancelled: still queued")
     assert queued() == [first["jobs"][1]["id"]]
+
+
+def test_a_busy_host_is_retried_and_a_wrong_result_is_never_cleared(cluster, folder):
+    for job in submit(folder, "--hosts", f"{HOST},{ALIAS}", *HELD, status=0)["jobs"]:
+        shell("scancel", job["id"])
+    leave_record(folder, HOST, load=record.Load(8))
+    leave_record(folder, ALIAS, [record.Run("wrong")], complete=False)
+    assert hosts_of(submit(folder, "--retry", "--dry-run")) == [HOST]
+    submit(folder, "--hosts", f"{HOST},{ALIAS}", *HELD, status=0)
+    assert folders.gather([folder]).histories.keys() == {ALIAS}
 
 
 def test_a_lone_host_of_a_job_across_hosts_is_retried_with_a_partner(cluster, folder):
@@ -145,8 +155,9 @@ NODE = f"{HOST}.lab"
 PBS = {
     "pbs": (
         "pbs_version = 23.06.06",
+        "     resources_available.host = short\n"
         "     resources_available.ncpus = 2\n     resources_available.mem = 64kb\n     resources_available.ngpus = 0",
-        f"#PBS -l select=1:host={NODE}:ncpus=2:mem=64kb:mpiprocs=1\n",
+        "#PBS -l select=1:host=short:ncpus=2:mem=64kb:mpiprocs=1\n",
     ),
     "torque": ("Version: 6.1.3", "     np = 2\n     gpus = 1", f"#PBS -l nodes={NODE}:ppn=2:gpus=1+n3\n"),
 }

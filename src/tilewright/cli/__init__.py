@@ -1,8 +1,11 @@
 """The `tilewright` command: one module for each subcommand, which only parses and prints."""
 
+import sys
+
 import typer
 
 from tilewright.cli import bench, check, compare, info, multiply, report, run, submit
+from tilewright.cli.status import refusing_bad_input
 
 app = typer.Typer(
     help="Fast, verified matrix multiplication.",
@@ -21,4 +24,8 @@ app.command(context_settings=submit.CONTEXT)(submit.submit)
 
 
 def main() -> None:
-    app()
+    try:
+        with refusing_bad_input():  # such as a full disk under standard output
+            app()
+    except typer.Exit as refusal:
+        sys.exit(refusal.exit_code)

@@ -1,19 +1,17 @@
 """`tilewright bench`: time, verify and compare with NumPy."""
 
 import dataclasses
-import json
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
 
 from tilewright import settings
 from tilewright.cli import bench_counters
+from tilewright.cli.output import AsJson, print_json, print_lines, table
 from tilewright.cli.status import FAILED, refusing_bad_input
-from tilewright.cli.tables import table
 from tilewright.machine import launch
 from tilewright.measure.display import duration
 from tilewright.suite import bench as cpu_bench
@@ -39,7 +37,7 @@ def bench(
     counters: Annotated[
         bool, typer.Option("--counters", help="Also show operations and instructions a cycle, from hardware counters.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Time a product beside NumPy, or a stencil, and verify it. Exits 1 if a result is wrong.
 
@@ -83,7 +81,7 @@ def bench(
                         rates.append(counter_bench.measure(results[-1].case, calibration))
     if as_json:
         counted = {"counters": {"calibration": calibration, "results": rates}} if calibration else {}
-        typer.echo(json.dumps({"machine": machine, "results": results} | counted, indent=2, default=dataclasses.asdict))
+        print_json({"machine": machine, "results": results} | counted)
     else:
         show(machine, results)
         if calibration:
@@ -111,7 +109,7 @@ def _cases(shape: list[int] | None, dtype: str | None) -> list[Case]:
     return [Case(shape[0], shape[1], shape[2], dtype or "float64")]
 
 
-def _scaling_table(runs: Sequence[Result | stencil_bench.Result], figures: Callable[[Any], dict[str, str]]) -> Table:
+def _scaling_table(runs: Sequence[Result | stencil_bench.Result], figures: Callable[[Any], dict[str, str]]) -> str:
     """A row for each thread count, with the columns that `figures` gives."""
     rows = [
         {"threads": str(run.threads), "median": duration(run.seconds), "spread": f"{run.spread:.1%}"}
@@ -129,15 +127,14 @@ def _print(machine: dict[str, str], results: list[Result]) -> None:
             ("effective\n" if run.effective else "") + "GFLOP/s": f"{run.gflops:.1f}",
             "of FMA\npeak": f"{run.share_of_peak:.0%}",
             "NumPy\nGFLOP/s": f"{run.numpy_gflops:.1f}",
-            "ratio to\nNumPy": f"{run.ratio_to_numpy:.2f}x",
+            "times\nNumPy": f"{run.ratio_to_numpy:.2f}x",
         }
 
-    console = Console(markup=False, highlight=False)
-    console.print("{cpu}, {isa}\nNumPy {numpy} on {numpy_blas}, kernel {numpy_kernel}".format(**machine))
+    print_lines("{cpu}, {isa}\nNumPy {numpy} on {numpy_blas}, kernel {numpy_kernel}".format(**machine))
     for case in dict.fromkeys(result.case for result in results):
         runs = [result for result in results if result.case == case]
         paths = ", ".join(f"{share:.0%} {name}" for name, share in runs[0].paths.items() if share)
-        console.print(f"\n{case}, {runs[0].arithmetic}; tiles: {paths}", _scaling_table(runs, figures))
+        print_lines(f"\n{case}, {runs[0].arithmetic}; tiles: {paths}", _scaling_table(runs, figures))
 
 
 def _print_stencils(machine: dict[str, str], results: list[stencil_bench.Result]) -> None:
@@ -148,18 +145,16 @@ def _print_stencils(machine: dict[str, str], results: list[stencil_bench.Result]
             "x += y\nGB/s": f"{run.stream_gbytes:.1f}",
         }
 
-    console = Console(markup=False, highlight=False)
-    console.print("{cpu}, {isa}".format(**machine))
+    print_lines("{cpu}, {isa}".format(**machine))
     for case in dict.fromkeys(result.case for result in results):
-        console.print(f"\n{case}", _scaling_table([result for result in results if result.case == case], figures))
+        print_lines(f"\n{case}", _scaling_table([result for result in results if result.case == case], figures))
 
 
 def _print_device(machine: dict[str, str], results: list[device_bench.DeviceResult]) -> None:
-    console = Console(markup=False, highlight=False)
     on_cuda = isinstance(results[0], device_bench.CudaResult)
     heading = "{gpu}, CUDA {cuda}, PyTorch {torch}" if on_cuda else "{device}, {platform} {driver}"
     peer = "cuBLAS" if on_cuda else "NumPy"
-    console.print(heading.format(**machine))
+    print_lines(heading.format(**machine))
     for run in results:
         theirs, ratio = (getattr(run, name.lower()) for name in (f"{peer}_gflops", f"ratio_to_{peer}"))
         figures = {
@@ -169,7 +164,7 @@ def _print_device(machine: dict[str, str], results: list[device_bench.DeviceResu
             ("effective\n" if run.effective else "") + "GFLOP/s": f"{run.gflops:.0f}",
             "with\ncopies": f"{run.gflops_with_copies:.0f}",
             f"{peer}\nGFLOP/s": f"{theirs:.0f}",
-            f"ratio to\n{peer}": f"{ratio:.2f}x",
+            f"times\n{peer}": f"{ratio:.2f}x",
             "verified": "yes" if run.verified else "WRONG",
         }
-        console.print(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", table([figures]))
+        print_lines(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", table([figures]))

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from rich.console import Console
-
-from tilewright.cli.tables import table
+from tilewright.cli.output import print_lines, table
 from tilewright.suite.bench import Result
 from tilewright.suite.counter_bench import KNOWN_CASE, Calibration, Rates
 
@@ -19,14 +17,13 @@ _VERDICTS = {
 
 
 def show(calibration: Calibration, results: Sequence[Result], rates: Sequence[Rates | None]) -> None:
-    console = Console(markup=False, highlight=False)
-    console.print("\n" + _VERDICTS[calibration.verdict].format(case=KNOWN_CASE, **vars(calibration)))
+    print_lines("\n" + _VERDICTS[calibration.verdict].format(case=KNOWN_CASE, **vars(calibration)))
     counted = [(result, each) for result, each in zip(results, rates, strict=True) if each]
     for case in dict.fromkeys(result.case for result, _ in counted):
         runs = [(result.threads, each) for result, each in counted if result.case == case]
-        console.print(f"\n{case}", table([_row(threads, each, calibration.trusted) for threads, each in runs]))
+        print_lines(f"\n{case}", table([_row(threads, each, calibration.trusted) for threads, each in runs]))
         for note in dict.fromkeys(note for _, each in runs for note in _notes(each)):
-            console.print(note)
+            print_lines(note)
 
 
 def _row(threads: int, rates: Rates, with_operations: bool) -> dict[str, str]:

@@ -1,17 +1,14 @@
 """`tilewright bench` under a launcher: every rank measures, rank 0 prints, and all exit with the same status."""
 
-import dataclasses
-import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 import typer
-from rich.console import Console
 
 from tilewright import settings
+from tilewright.cli.output import print_json, print_lines, table
 from tilewright.cli.status import FAILED, refusing_bad_input
-from tilewright.cli.tables import table
 from tilewright.distributed.groups import world
 from tilewright.measure.display import duration
 from tilewright.suite import distributed_bench
@@ -31,11 +28,10 @@ def bench(cases: Callable[[], list[Case]], stencil: str | None, options: dict[st
         chosen, machine = world.agree("bench", parse)[0], distributed_bench.machine_summary()
         results = [result for case in chosen for result in distributed_bench.measure(case)]
     if world.rank == 0 and as_json:
-        typer.echo(json.dumps({"machine": machine, "results": list(map(dataclasses.asdict, results))}, indent=2))
+        print_json({"machine": machine, "results": results})
     elif world.rank == 0:
-        console = Console(markup=False, highlight=False)
-        console.print("{cpu}, {isa}; {ranks} ranks over {transport};".format(**machine), results[0].arithmetic)
-        console.print(table([row for result in results for row in _rows(result)]))
+        print_lines("{cpu}, {isa}; {ranks} ranks over {transport}; {0}".format(results[0].arithmetic, **machine))
+        print_lines(table([row for result in results for row in _rows(result)]))
     if not all(result.verified for result in results):
         raise typer.Exit(FAILED)
 

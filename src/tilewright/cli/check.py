@@ -1,23 +1,27 @@
 """`tilewright check`: measure and verify a node, and keep the record."""
 
+import os
 import statistics
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tilewright.cli.output import AsJson, print_lines
 from tilewright.cli.status import refusing_bad_input
 from tilewright.machine import launch
 from tilewright.measure.display import text_table
 
 if TYPE_CHECKING:
+    from tilewright.suite.check.schema import Suite
     from tilewright.suite.results.record import Record, Result
 
 _LISTED_CORES = 4  # Of more, only the slowest and the fastest are shown.
 
 
 def check(
+    context: typer.Context,
     suite: Annotated[
         Path | None, typer.Argument(metavar="[SUITE.toml]", help="Workloads, devices, repeats and floors.")
     ] = None,
@@ -40,7 +44,7 @@ def check(
     known_as: Annotated[
         str, typer.Option(metavar="LIST", help="The scheduler's names for the job's hosts, to record them under.")
     ] = "",
-    as_json: Annotated[bool, typer.Option("--json", help="Print the record instead of a table.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Measure and verify this node. Exits 0 if it passed, 1 if it failed, 3 if that is undecided.
 
@@ -50,33 +54,43 @@ def check(
     from tilewright.suite.results import record, verdict
     from tilewright.suite.schedulers import hosts
 
-    given = {"quick": quick, "devices": device, "duration": duration, "memory": memory, "reportable": reportable}
-    options = {key: value for key, value in given.items() if value or value == ""}
-
     def show(done: session.Session) -> None:
         with suppress(OSError):  # The output may be on the disk that is full.
-            typer.echo(record.encode(done.record) if as_json else _summary(done.record, done.path), nl=not as_json)
+            if as_json:
+                typer.echo(record.encode(done.record), nl=False)
+            else:
+                print_lines(*_summary(done.record, done.path))
 
     with refusing_bad_input(quietly=bool(launch.ranks() and launch.rank())):
-        host = hosts.own_name(hosts.expand(known_as))
-        request = session.Request(suites.load(None), output, describe, inject_fault, host)
+        if len(names := hosts.expand(known_as)) > 1 and not launch.ranks():
+            raise ValueError(f"the job has {len(names)} hosts, but no launcher that tilewright knows has joined them")
+        request = session.Request(suites.load(None), output, describe, inject_fault, hosts.own_name(names))
         if launch.ranks():
             from tilewright.suite.check import job
 
-            raise typer.Exit(job.run(request, lambda: suites.load(suite, **options), _say, show).value)
-        request.suite = suites.load(suite, **options)
+            raise typer.Exit(job.run(request, lambda: load_suite(context.params), _say, show).value)
+        request.suite = load_suite(context.params)
         done = session.run(request, _say)
     show(done)
     raise typer.Exit(verdict.verdict(done.record).value)
 
 
+def load_suite(given: dict[str, Any]) -> "Suite":
+    """From the parameters of the command, as they were parsed."""
+    from tilewright.suite.check import suites
+
+    keys = {key: given[key] for key in ("quick", "duration", "memory", "reportable")}
+    keys["devices"] = list(given["device"] or ())
+    options = {key: value for key, value in keys.items() if value or value == ""}
+    return suites.load(given["suite"] and Path(given["suite"]), **options)
+
+
 def _say(text: str) -> None:
     with suppress(OSError):
-        typer.echo(text, err=True)
+        print_lines(text, err=True)
 
 
-def _summary(record: "Record", path: Path) -> str:
-    from tilewright.suite.check.load import as_text
+def _summary(record: "Record", path: Path) -> list[str]:
     from tilewright.suite.results import verdict
 
     cores = sorted((each for each in record.results if each.kind == "core"), key=lambda each: each.figure or 0)
@@ -88,14 +102,16 @@ def _summary(record: "Record", path: Path) -> str:
     if unused := sorted(record.suite.get("floors", {}).keys() - {result.name for result in record.results}):
         more = f" and {len(unused) - 3} more" * (len(unused) > 3)
         lines.append(f"Floors for results that are not in this check: {', '.join(unused[:3])}{more}")
+    if (online := os.cpu_count() or 0) > record.cores:
+        lines.append(f"The check could use only {record.cores} of the host's {online} hardware threads.")
     if record.site:
         lines += [f"{record.site.file}: {text}" for text in record.site.disagreements]
-    lines.append(f"Record: {as_text(str(path))}")
+    lines.append(f"Record: {path}")
     if record.reportable:
         score = verdict.score(record)
-        lines.append(f"Score: {score:.3g}" if score else "Score: none, since the check did not pass")
+        lines.append(f"Score: {score:.3g} ({record.tuning})" if score else "Score: none, since the check did not pass")
     lines += [f"{each.result}: {each.text}" if each.result else each.text for each in verdict.findings(record)]
-    return "\n".join([*lines, f"{record.host}: {verdict.verdict(record).name}"])
+    return [*lines, f"{record.host}: {verdict.verdict(record).name}"]
 
 
 def _row(result: "Result") -> list[str]:

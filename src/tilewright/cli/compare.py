@@ -1,12 +1,12 @@
 """`tilewright compare OLD NEW`: is it faster or slower than before?"""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tilewright.cli.output import AsJson, print_json, print_lines
 from tilewright.cli.status import refusing_bad_input
 from tilewright.measure.display import text_table, visible
 
@@ -20,7 +20,7 @@ def compare(
     old: Annotated[Path, typer.Argument(help="A folder that `check` wrote, or one record in it.")],
     new: Annotated[Path, typer.Argument(help="The same, from later.")],
     tolerance: Annotated[float | None, typer.Option(help="The drift to allow for. The default is 0.03.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Compare two checks. Exits 1 on a regression, and 3 if they cannot be compared."""
     from tilewright.suite import comparison
@@ -30,7 +30,7 @@ def compare(
         least = comparison.TOLERANCE if tolerance is None else tolerance
         found = comparison.compare(folders.gather([old]), folders.gather([new]), least)
     if as_json:
-        typer.echo(json.dumps({"verdict": found.verdict.name.lower(), **dataclasses.asdict(found)}, indent=2))
+        print_json({"verdict": found.verdict.name.lower(), **dataclasses.asdict(found)})
     else:
         _print(found)
     raise typer.Exit(found.verdict.value)
@@ -51,4 +51,4 @@ def _print(found: "Comparison") -> None:
     lists = {"Changed in the machine": found.machine or ["nothing"], "Now wrong or failing": found.broken}
     for title, entries in (lists | {"In doubt": found.doubts}).items():
         lines += [f"{title}:", *(f"  {entry}" for entry in entries)] if entries else []
-    typer.echo("\n".join([*map(visible, lines), _VERDICTS[found.verdict.name]]))
+    print_lines(*map(visible, lines), _VERDICTS[found.verdict.name])

@@ -1,22 +1,24 @@
 """`tilewright info`: describe the machine."""
 
-import json
-from typing import Annotated
+import shutil
+import textwrap
 
-import typer
-from rich.console import Console
-from rich.table import Column, Table
+from tilewright.cli.output import AsJson, print_json, print_lines
+from tilewright.measure.display import text_table
 
 
-def info(as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False) -> None:
+def info(as_json: AsJson = False) -> None:
     """Describe this machine, and point out settings that cost speed."""
     from tilewright.suite import system
     from tilewright.suite.system import prose
 
     machine = system.describe()
     if as_json:
-        return typer.echo(json.dumps(machine, indent=2))
-    table = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for title, lines in prose.lines(machine):
-        table.add_row(title, "\n".join(lines))
-    Console(markup=False, highlight=False, emoji=False).print(table)
+        return print_json(machine)
+    sections = dict(prose.lines(machine))
+    width = max(shutil.get_terminal_size().columns - max(map(len, sections)) - 2, 20)
+    rows = []
+    for title, lines in sections.items():
+        pieces = [piece for line in lines for piece in textwrap.wrap(line, width, break_on_hyphens=False)]
+        rows += [("" if number else title, piece) for number, piece in enumerate(pieces)]
+    print_lines(text_table(rows))

@@ -1,13 +1,12 @@
 """`tilewright multiply`: multiply two matrix files."""
 
-import dataclasses
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import tilewright as tw
+from tilewright.cli.output import AsJson, print_json, print_lines
 from tilewright.cli.status import FAILED, refusing_bad_input
 from tilewright.measure.shapes import spell
 from tilewright.settings import ARITHMETICS
@@ -24,7 +23,7 @@ def multiply(
     threads: Annotated[int | None, typer.Option(help="How many threads to use.")] = None,
     arithmetic: Annotated[str | None, typer.Option(help=f"One of {', '.join(ARITHMETICS)}.")] = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N, opencl or opencl:N.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the outcome as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Multiply two matrix files, verify the product and write it.
 
@@ -33,7 +32,10 @@ def multiply(
     """
     with refusing_bad_input(), tw.config(threads=threads, arithmetic=arithmetic, device=device):
         outcome = multiply_files(a, b, output, precision=dtype, decimal=decimal)
-    typer.echo(json.dumps(dataclasses.asdict(outcome)) if as_json else _summary(outcome))
+    if as_json:
+        print_json(outcome)
+    else:
+        print_lines(_summary(outcome))
     if not outcome.verified:
         raise typer.Exit(FAILED)
 

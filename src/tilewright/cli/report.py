@@ -1,12 +1,12 @@
 """`tilewright report`: the verdict on folders of records, and a page that shows why."""
 
 import gc
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tilewright.cli.output import AsJson, print_json, print_lines
 from tilewright.cli.status import BAD_INPUT, refusing_bad_input
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def report(
     write_floors: Annotated[
         Path | None, typer.Option(help="Write the hosts' suite to this file, with floors that they all clear.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Judge the records of `tilewright check`, and write an HTML page.
 
@@ -47,7 +47,10 @@ def _report(files: "Outputs", as_json: bool) -> int:
 
     with refusing_bad_input():
         assessment = assess(files.sources)
-    typer.echo(json.dumps(exports.as_data(assessment)) if as_json else exports.as_text(assessment))
+    if as_json:
+        print_json(exports.as_data(assessment))
+    else:
+        print_lines(exports.as_text(assessment))
     written = True
     for line, succeeded in files.write(assessment):
         typer.echo(line if succeeded else f"tilewright: {line}", err=as_json or not succeeded)

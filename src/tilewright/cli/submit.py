@@ -3,12 +3,15 @@
 import dataclasses
 import json
 import math
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tilewright.cli.check import load_suite
+from tilewright.cli.output import AsJson, print_json, print_lines
 from tilewright.cli.status import refusing_bad_input
 
 if TYPE_CHECKING:
@@ -42,7 +45,7 @@ def submit(
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Wait at most so long, then cancel this command's jobs.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run `tilewright check` on many hosts under Slurm, PBS Pro or Torque, as one job for each."""
     from tilewright.suite.results.verdict import Verdict
@@ -67,32 +70,29 @@ def submit(
         else:
             plan = submission.fresh(output, names, Order(choice.choose(scheduler), **given), dry_run)
         if dry_run:
-            return typer.echo(json.dumps(_as_data(plan)) if as_json else _printable(_scripts(plan)))
+            return print_json(_as_data(plan)) if as_json else typer.echo(os.fsencode(_scripts(plan)))
         submission.submit(plan)
-        typer.echo(_printable(_as_text(plan)), err=as_json)
+        print_lines(_as_text(plan), err=as_json)
         if plan.scripts and not any(job.id for job in plan.scripts) and not plan.is_retry:
             raise ValueError("the scheduler took no job")
         if wait or timeout:
             waiting.wait(plan, timeout or math.inf, lambda text: typer.echo(text, err=True))
             raise typer.Exit(_report(plan, as_json))
     if as_json:
-        typer.echo(json.dumps(_as_data(plan)))
+        print_json(_as_data(plan))
     raise typer.Exit(Verdict.UNDECIDED.value if any(job.problem for job in plan.jobs) else 0)
 
 
 def _checking(context: typer.Context, arguments: list[str]) -> dict[str, Any]:
     """What `check` would refuse is refused here, once, and not on each host after the queue."""
     from tilewright.suite import site
-    from tilewright.suite.check import suites
     from tilewright.suite.schedulers.jobs import minutes_for
 
     root: Any = context.find_root()
     asked = root.command.get_command(root, "check").make_context("check", list(arguments), root).params
     if asked["known_as"]:
         raise ValueError("submit gives --known-as itself")
-    keys = {key: asked[key] for key in ("quick", "duration", "memory", "reportable")}
-    keys["devices"] = list(asked["device"] or ())
-    suite = suites.load(asked["suite"] and Path(asked["suite"]), **{k: v for k, v in keys.items() if v or v == ""})
+    suite = load_suite(asked)
     if asked["describe"]:
         site.describe(Path(asked["describe"]), {})
     return {"arguments": tuple(arguments), "directory": str(Path.cwd()), "minutes": minutes_for(suite)}
@@ -103,10 +103,6 @@ def _words(name: str, *texts: str) -> tuple[str, ...]:
         return tuple(word for text in texts for word in shlex.split(text))
     except ValueError as error:
         raise ValueError(f"{name} is split as a shell would split it: {error}") from None
-
-
-def _printable(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
 
 
 def _scripts(plan: "Plan") -> str:
@@ -123,9 +119,10 @@ def _as_text(plan: "Plan") -> str:
 
 def _as_data(plan: "Plan") -> dict[str, Any]:
     jobs = [
-        {"hosts": job.hosts, "id": job.id, "problem": job.problem or None, "earlier": job in plan.standing}
+        {"hosts": job.hosts, "id": job.id, "problem": job.problem or None, "earlier": earlier}
         | {"command": plan.command(job), "script": plan.scripts.get(job)}
-        for job in (*plan.jobs, *plan.standing)
+        for earlier, these in ((False, plan.jobs), (True, plan.standing))
+        for job in these
     ]
     return {"folder": str(plan.folder), "jobs": jobs}
 
@@ -137,11 +134,10 @@ def _report(plan: "Plan", as_json: bool) -> int:
 
     assessment = assess([plan.folder])
     if as_json:
-        typer.echo(json.dumps(_as_data(plan) | {"report": exports.as_data(assessment)}))
+        print_json(_as_data(plan) | {"report": exports.as_data(assessment)})
         return assessment.verdict.value
     for job in (*plan.scripts, *plan.standing):
         if job.id and job.problem:
-            typer.echo(f"job {job.id}: {job.problem}")
-    typer.echo(_printable(f"The jobs' output is in {plan.folder / LOGS}"))
-    typer.echo(exports.as_text(assessment))
+            print_lines(f"job {job.id}: {job.problem}")
+    print_lines(f"The jobs' output is in {plan.folder / LOGS}", exports.as_text(assessment))
     return assessment.verdict.value

@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 
 from tilewright.suite.results.folders import Fleet
 from tilewright.suite.results.record import Record, Result
-from tilewright.suite.results.verdict import Verdict, is_busy, worst
+from tilewright.suite.results.verdict import Verdict, too_busy, worst
 
 CONFIDENCE = 0.95
 # A machine drifts between two checks in ways that neither can see, so a whole interval must lie this far from 1.
@@ -81,7 +81,7 @@ def compare(old: Fleet[Record], new: Fleet[Record], tolerance: float = TOLERANCE
         same_sets &= len(alike) == len(olds) == len(news) and not failed and before.complete and after.complete
         for side, record in (("old", before), ("new", after)):
             doubts += [f"{where}the {side} check is incomplete"] * (not record.complete)
-            if _was_busy(record):
+            if too_busy(record):
                 doubts.append(f"{where}other processes were busy during the {side} check")
                 disturbed = True
     risk = (1 - CONFIDENCE) / max(len(matched), 1)
@@ -103,11 +103,6 @@ def _pairs(old: Fleet[Record], new: Fleet[Record]) -> tuple[list[tuple[Record, R
     if gone := [record.host for record in old.records if record.host not in later]:
         doubts.append(f"no new record from {', '.join(gone)}")
     return [(record, later[record.host]) for record in old.records if record.host in later], doubts
-
-
-def _was_busy(record: Record) -> bool:
-    during = [run.other_cores or 0 for result in record.results for run in result.runs]
-    return is_busy(record, record.load.other_cores) or is_busy(record, statistics.median(during or [0]))
 
 
 def _measured(record: Record) -> dict[str, _Measured]:

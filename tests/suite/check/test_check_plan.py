@@ -61,6 +61,29 @@ def test_what_is_no_gpu_or_was_hidden_on_purpose_is_not_missed(planned, monkeypa
     assert {result.device for result in planned(opencl=MISSING, cards=cards).values()} == {"cpu"}
 
 
+@pytest.mark.parametrize(("listed", "is_missed"), [("0,1", True), ("all", True), ("1", False), ("0,-1,1", False)])
+def test_a_variable_that_names_a_lost_gpu_does_not_hide_it(planned, monkeypatch, listed, is_missed):
+    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES" if listed == "all" else "CUDA_VISIBLE_DEVICES", listed)
+    assert ("cuda/detection" in planned(CUDA, cards=[("0x10de", "0x030200")] * 2)) == is_missed
+
+
+def test_a_login_shells_limit_on_threads_does_not_spare_the_node(planned, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(hosts.cores, "_threads", None)
+    monkeypatch.setattr(hosts.cores, "usable_cores", lambda: 6)
+    assert planned(duration=1)["burn-in"].threads == 6
+
+
+def test_no_score_comes_from_arrays_that_fit_the_caches(planned, monkeypatch):
+    monkeypatch.setattr(hosts, "available_memory", lambda: 2**27)
+    with pytest.raises(ValueError, match="more free memory"):
+        planned(reportable=True)
+
+
+def test_a_floor_asks_for_its_threads(planned):
+    assert planned(floors={"scaling/1000": 9})["scaling/1000"].threads == 1000
+
+
 def test_a_floor_asks_for_its_gpu(planned):
     assert planned(CUDA, floors={"cuda:1/transfer/in": 9})["cuda:1/transfer/in"].floor == 9
 
@@ -71,6 +94,8 @@ def test_a_floor_asks_for_its_gpu(planned):
         ({"workloads": ["latency"]}, "needs a launcher"),
         ({"workloads": ["transfer"]}, "needs a GPU"),
         ({"workloads": ["peak"], "devices": ["cpu", "cuda:0"]}, "runs on cuda:0"),
+        ({"quick": True, "floors": {"product/float32/4096": 9}}, "none of the floors"),
+        ({"memory": "9" * 10**5 + " x y"}, "memory must be like"),
         ({"memory": "1000T"}, "does not fit"),
     ],
 )

@@ -1,11 +1,12 @@
 import itertools
 import os
+import time
 from multiprocessing import Pipe
 
 import numpy as np
 import pytest
 
-from tilewright.suite.check import burn_in, child, hosts, on_cpu, plan, session, suites
+from tilewright.suite.check import burn_in, child, children, hosts, on_cpu, plan, session, suites
 from tilewright.suite.check.sampling import Order
 from tilewright.suite.results.record import Run
 
@@ -56,6 +57,15 @@ def test_a_burn_in_sees_a_bit_flip_anywhere_in_its_memory(perform, monkeypatch):
 
     monkeypatch.setattr(burn_in._Cpu, "upload", staticmethod(flipping))
     assert perform("burn-in").status == "wrong"
+
+
+def test_a_run_that_is_longer_than_the_timeout_has_not_hung():
+    measuring = children.Child(patience=0.01)
+    measuring.give(Order(RESULTS["product/float32/64"], seconds=60))
+    time.sleep(0.02)
+    news = measuring.news()
+    measuring.end()
+    assert news is None
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from records import record, result
 from tilewright.suite.report import exports
 from tilewright.suite.report.assessment import assess
 from tilewright.suite.results import folders
-from tilewright.suite.results.record import Run
+from tilewright.suite.results.record import Run, Usage
 from tilewright.suite.results.verdict import Verdict
 
 PASSED, FAILED, UNDECIDED = Verdict
@@ -46,11 +46,58 @@ def test_whatever_stands_in_the_way_of_a_pass_is_named_in_every_form(tmp_path, s
     assert {row["host_verdict"] for row in rows if row["findings"]} == {expected.name.lower()} - {"passed"}
 
 
-def test_an_earlier_wrong_result_is_pointed_out_after_a_pass(tmp_path):
-    earlier = record(result("gemm", runs=[Run("wrong")]), started=datetime(2026, 1, 1, tzinfo=UTC))
-    assessment = assess([store(tmp_path, earlier, record(result()))])
-    assert assessment.verdict is PASSED
-    assert "Note on node1: an earlier check had a wrong result in gemm" in exports.as_text(assessment)
+@pytest.mark.parametrize(
+    ("status", "fields", "year", "expected", "words"),
+    [
+        ("wrong", {}, 2021, UNDECIDED, "an earlier check had a wrong result in gemm"),
+        ("wrong", {"command": ["--inject-fault"]}, 2021, PASSED, "Note on node1: an earlier check failed under"),
+        ("failed", {}, 2021, PASSED, "Note on node1: an earlier check failed, on 2020-01-01"),
+        ("failed", {"usage": Usage(wall_seconds=1e8)}, 2021, UNDECIDED, "two machines have this name"),
+        ("failed", {}, 3000, UNDECIDED, "a clock was wrong"),
+    ],
+)
+def test_a_later_pass_clears_a_failure_but_no_wrong_result(tmp_path, status, fields, year, expected, words):
+    earlier = record(result("gemm", runs=[Run(status)]), started=datetime(2020, 1, 1, tzinfo=UTC), **fields)
+    assessment = assess([store(tmp_path, earlier, record(result(), started=datetime(year, 1, 1, tzinfo=UTC)))])
+    assert assessment.verdict is expected
+    assert words in exports.as_text(assessment)
+
+
+def equipped(name, gpus=4, gigabytes=768, cores=128, threads=128):
+    machine = MACHINE | {"cuda": MACHINE["cuda"] * gpus, "memory": {"total_bytes": int(gigabytes * 2**30)}}
+    return record(result(threads=threads), host=name, machine=machine, cores=cores)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"gpus": 3}, "GPUs: 3, where like hosts have 4"),
+        ({"gpus": 0}, "GPUs: 0"),
+        ({"cores": 127}, "usable cores: 127"),
+        ({"threads": 64}, "threads used: 64"),
+        ({"gigabytes": 736}, "memory: 736"),
+    ],
+)
+def test_a_host_with_less_than_its_like_is_undecided(tmp_path, change, words):
+    assessment = assess([store(tmp_path, equipped("a"), equipped("b", **change))])
+    assert [host.verdict for host in assessment.hosts] == [PASSED, UNDECIDED]
+    assert words in exports.as_text(assessment)
+
+
+def test_a_few_larger_hosts_put_no_other_in_doubt(tmp_path):
+    plain = (equipped(f"n{number}", gpus=0, gigabytes=768 - number) for number in range(3))
+    assert assess([store(tmp_path, *plain, equipped("gpu"), equipped("fat", 0, 2048))]).verdict is PASSED
+
+
+def test_scores_of_unlike_tunings_stand_apart(tmp_path):
+    fleet = [
+        record(result(reference=reference, threads=8, parameters={"isa": isa}), host=isa, reportable=True)
+        for isa, reference in (("avx2", 100), ("avx512", 50))
+    ]
+    assert exports.as_text(assess([store(tmp_path, *fleet)])).splitlines()[-2:] == [
+        "Score: 1.00 (avx2), with avx2, threads: 8",
+        "Score: 2.00 (avx512), with avx512, threads: 8",
+    ]
 
 
 @pytest.mark.parametrize(

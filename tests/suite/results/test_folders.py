@@ -16,7 +16,7 @@ def test_a_hosts_newest_record_speaks_for_it_and_silent_hosts_are_named(tmp_path
     store(tmp_path, record(result(), host="n10"))
     newer = store(tmp_path, record(host="n10", started=datetime(2028, 1, 1, tzinfo=UTC), job_hosts=["n10", "n11"]))
     odd = store(tmp_path, record(result(), host="../n2"))
-    folders.expect(tmp_path, ["n10"])
+    (tmp_path / folders.EXPECTED).write_text("n10\n# n12 is away\n")
     folders.expect(tmp_path, ["n9"])
     fleet = folders.gather([tmp_path, tmp_path])
     assert (fleet.records, fleet.silent, len(fleet.histories["n10"])) == ([odd, newer], ["n9", "n11"], 2)
@@ -29,6 +29,8 @@ def test_a_hosts_newest_record_speaks_for_it_and_silent_hosts_are_named(tmp_path
         (lambda text: b"\xff" + text, "can't decode"),
         (lambda text: b"{}", "not the record of a check"),
         (lambda text: text.replace(b'"version": 1', b'"version": 7'), "version is 7"),
+        (lambda text: text.replace(b'"2027', b'"0001'), "in the year 1"),
+        (lambda text: text.replace(b'"reference": null', b'"reference": 1e-300'), "results[0].reference"),
         (lambda text: text.replace(b'"verified"', b'"fine"'), "runs[0].status"),
     ],
 )

@@ -21,6 +21,8 @@ def cores(*figures, **fields):
         (record(result(planned_runs=4)), UNDECIDED, "only 3 of 4"),
         (record(result(figures=[])), UNDECIDED, "only 0 of 0"),
         (record(result(), load=Load(2, {"make": 2})), UNDECIDED, "too busy to judge: other processes (make)"),
+        (record(result(figures=[1], runs=[Run("verified", "", [1], other_cores=2)])), UNDECIDED, "too busy to judge"),
+        (record(result(work=1e308)), FAILED, "no rate"),
         (record(result(floor=101), load=Load(2)), UNDECIDED, "but other processes were busy"),
         (record(result(floor=101)), FAILED, "100 GFLOP/s is worse than the floor of 101"),
         (record(result(figures=[9], unit="us", floor=5)), FAILED, "9 us is worse"),

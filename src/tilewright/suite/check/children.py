@@ -42,7 +42,8 @@ class Child:
             theirs.close()
 
     def give(self, order: Order) -> None:
-        self.order, self._heard = order, time.monotonic()
+        # Only a burn-in gives signs of life while it is timed.
+        self.order, self._heard = order, time.monotonic() + (0 if order.result.kind == "burn-in" else order.seconds)
         with suppress(OSError):  # If it is dead already, `news` will say how.
             self.connection.send(order)
 

@@ -1,8 +1,10 @@
 """What a host has for a check to measure: its cores, and its GPUs whether they work or not."""
 
+import itertools
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +34,7 @@ class Host:
     devices: dict[str, bool]  # and whether each has float64
     unusable: dict[str, str] = field(default_factory=dict)  # by back end, why some of its GPUs cannot be reached
     ranks: int = 0
+    is_cramped: bool = False  # whether memory is too short for such an array, so that `stream_bytes` is less
 
 
 def survey(suite: Suite, machine: dict[str, Any], ranks: int = 0, root: Path = ROOT) -> Host:
@@ -39,14 +42,17 @@ def survey(suite: Suite, machine: dict[str, Any], ranks: int = 0, root: Path = R
     for tuning in suite.peak.values():
         this_processor().instruction_set(tuning.isa)
     devices, unusable = _devices(suite, machine, root)
+    wanted, room = _stream_bytes(), 1 << max(available_memory() // 8, 1024).bit_length()
     return Host(
         designs=designs(sorted(os.sched_getaffinity(0)), root),
-        threads=suite.base.threads or chosen.threads or cores.default_threads(),
+        # Not within OMP_NUM_THREADS: many sites set it to 1 at login, and a job inherits it.
+        threads=suite.base.threads or chosen.threads or cores.usable_cores(),
         isa=this_processor().instruction_set(suite.base.isa or chosen.isa).name,
-        stream_bytes=_stream_bytes(),
+        stream_bytes=min(wanted, room),
         devices=devices,
         unusable=unusable,
         ranks=ranks,
+        is_cramped=room < wanted,
     )
 
 
@@ -83,7 +89,7 @@ def _devices(suite: Suite, machine: dict[str, Any], root: Path) -> tuple[dict[st
         found = gpus[name] or (listed[name] if suite.devices else [])
         names += [each["device"] for each in found] or ([f"{name}:0"] if suite.devices else [])
         error = machine[name]["error"] if isinstance(machine[name], dict) else ""
-        hidden = len(gpus[name]) < on_the_bus[name] and not any(each in os.environ for each in _CHOOSERS[name])
+        hidden = len(gpus[name]) < min([on_the_bus[name], *_chosen(name)])
         if hidden or (error and (name == "cuda" or on_the_bus[name])):  # CUDA is asked only if its driver is there
             cause = error or f"its driver shows {len(gpus[name])}"
             unusable[name] = (
@@ -91,6 +97,13 @@ def _devices(suite: Suite, machine: dict[str, Any], root: Path) -> tuple[dict[st
             )
     single = {each["device"] for each in listed["opencl"] if not each["float64"]}
     return {name: name not in single for name in [*names, *floor_devices(suite)]}, unusable
+
+
+def _chosen(backend: str) -> Iterator[int]:
+    """How many whole GPUs each variable names. Slurm names all of a job's, and a container may say "all"."""
+    for variable in _CHOOSERS[backend]:
+        if (listed := os.environ.get(variable, "all")) != "all":
+            yield len({*itertools.takewhile(re.compile(r"[0-9]+|GPU-.+").fullmatch, listed.split(","))})
 
 
 def _cards(root: Path) -> Counter[str]:
@@ -103,5 +116,4 @@ def _cards(root: Path) -> Counter[str]:
 def _stream_bytes() -> int:
     """Two such arrays are four times all the caches. It is a power of two, so that like hosts choose alike."""
     cached = sum(cache["bytes"] * (os.cpu_count() or 1) // cache["shared_by"] for cache in hardware.caches())
-    wanted = 1 << max(2 * cached - 1, 2**27).bit_length()
-    return min(wanted, 1 << max(available_memory() // 8, 1024).bit_length())
+    return 1 << max(2 * cached - 1, 2**27).bit_length()

@@ -29,7 +29,8 @@ class Meter:
             rows = [line.split() for line in file if line.startswith("cpu") and line[3] != " "]
         # User, nice and system time
         ticks = sum(int(count) for row in rows if int(row[0][3:]) in self._cores for count in row[1:4])
-        return ticks / os.sysconf("SC_CLK_TCK") - time.process_time()
+        own = os.times()  # A driver may start a compiler.
+        return ticks / os.sysconf("SC_CLK_TCK") - time.process_time() - own.children_user - own.children_system
 
 
 def watch() -> Load:

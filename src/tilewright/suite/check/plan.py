@@ -1,11 +1,13 @@
 """Turn a suite into the results that a host owes. Each says all that a child needs to measure it."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tilewright.machine.memory import available_memory
+from tilewright.settings import MAX_THREADS
 from tilewright.suite import stencil_bench
 from tilewright.suite.check.hosts import Host
 from tilewright.suite.check.schema import ON_RANKS, WORKLOADS, Suite, Tuning, memory_bytes
@@ -40,6 +42,10 @@ def make(suite: Suite, host: Host) -> list[Result]:
             raise ValueError(f"none of the suite's workloads runs on {device}")
     if suite.memory and "cpu" in host.devices and memory_bytes(suite.memory, free := available_memory()) > 0.91 * free:
         raise ValueError(f"a burn-in of {suite.memory} does not fit in 90% of the {free / 2**30:.1f} GiB that are free")
+    if suite.reportable and host.is_cramped:
+        raise ValueError("a reportable check needs more free memory, for arrays of four times the caches")
+    if suite.floors and not any(result.name in suite.floors for result in planned):
+        raise ValueError(f"none of the floors, such as {next(iter(suite.floors))}, is for a result of this check")
     for backend, reason in host.unusable.items():
         planned.append(
             Result(f"{backend}/detection", "product", "GFLOP/s", 0, 1, backend, runs=[Run("failed", reason)])
@@ -94,14 +100,16 @@ def _tuned(suite: Suite, host: Host, tuning: Tuning) -> Iterator[Result]:
         updates = stencil_bench.Case(name, (side,) * dimensions, steps, "float32").updates
         result = _result(f"stencil/{name}/{side}", "stencil", "Gpoint/s", updates, threads, dtype="float32", isa=isa)
         result.parameters |= {"stencil": name, "size": side, "steps": steps, "operations": operations * updates}
-        result.intensity = (
-            operations * updates / (2 * 4 * side**dimensions)
-        )  # The steps may all be taken in the caches.
+        # The steps may all be taken in the caches.
+        result.intensity = operations * updates / (2 * 4 * side**dimensions)
         yield result
 
 
 def _by_cores(suite: Suite, host: Host) -> Iterator[Result]:
-    for threads in sorted({*(2**power for power in range(host.threads.bit_length())), host.threads}):
+    """A floor asks for its number of threads, so a host that has lost some is held to it."""
+    floored = (int(found[1]) for name in suite.floors if (found := re.fullmatch("scaling/([1-9][0-9]{0,3})", name)))
+    counts = {*(2**power for power in range(host.threads.bit_length())), host.threads, *floored}
+    for threads in sorted(count for count in counts if count <= MAX_THREADS):
         yield _product(f"scaling/{threads}", "scaling", "float32", suite.sizes.scaling, threads, isa=host.isa)
     for core, design in host.designs.items():
         result = _product(f"core/{core}", "core", "float64", suite.sizes.core, 1, isa=host.isa, design=design)

@@ -77,7 +77,7 @@ def memory_bytes(text: str, available: int) -> int:
 
 
 def _quantity(name: str, text: str, units: dict[str, Any], examples: str, most: float) -> float:
-    found = re.fullmatch(r"([0-9]*\.?[0-9]+) *(\S*)", text.strip().lower())
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) *([a-z%]*)", text.strip().lower())
     if found and 0 < (amount := float(found[1]) * units.get(found[2], 0)) <= most:
         return float(amount)
-    raise ValueError(f"{name} must be like {examples}, not {text!r}")
+    raise ValueError(f"{name} must be like {examples}, not {text[:60]!r}")

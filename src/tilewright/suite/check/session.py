@@ -26,7 +26,7 @@ from tilewright.suite.check.sampling import Order
 from tilewright.suite.check.schema import ON_RANKS, Suite
 from tilewright.suite.results import folders, record
 from tilewright.suite.results.record import Load, Reading, Record, Result, Run, Usage
-from tilewright.suite.results.verdict import LEAST_REPORTABLE_RUNS
+from tilewright.suite.results.verdict import LEAST_REPORTABLE_RUNS, too_busy
 
 SECONDS, QUICK_SECONDS = 165, 15  # by which the last round should end, with some to spare for a slow one
 RUN_SECONDS, QUICK_RUN_SECONDS = 0.2, 0.08
@@ -83,6 +83,8 @@ class Session:
             self.victim = _victim(made.results)
         made.load = load.watch()
         record.write(made, self.path)
+        if busy := too_busy(made):
+            self.say(busy)
 
     @contextmanager
     def hearing_signals(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from tilewright import settings, storage
 from tilewright.suite.check import plan
 from tilewright.suite.check.hosts import Host, floor_devices
 from tilewright.suite.check.schema import TUNABLE, WORKLOADS, Sizes, Suite, Tuning, memory_bytes
+from tilewright.suite.results.record import HUGE, TINY
 from tilewright.suite.results.verdict import LEAST_REPORTABLE_RUNS
 
 MOST_BYTES = 1 << 20
@@ -97,9 +98,7 @@ def _check_floors(suite: Suite) -> None:
     host = Host(dict.fromkeys(range(_MOST_CORES), ""), threads=1, isa="", stream_bytes=8, devices=devices, ranks=2)
     forms = (replace(suite, quick=quick, duration=1) for quick in (False, True))
     names = [result.name for form in forms for result in plan.results(form, host)]
-    if "scaling/1" in names:
-        names += [f"scaling/{threads}" for threads in range(1, settings.MAX_THREADS + 1)]
     _know(suite.floors, dict.fromkeys(names), "result in [floors]")
     for name, floor in suite.floors.items():
-        if not 0 < floor < math.inf:
-            raise ValueError(f"the floor of {name} must be a positive number, not {floor}")
+        if not TINY <= floor <= HUGE:
+            raise ValueError(f"the floor of {name} must be a positive number below {HUGE:g}, not {floor}")

@@ -1,12 +1,13 @@
 """The verdict on a whole fleet: each host's own, then what only shows when the hosts and folders are seen together."""
 
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tilewright.suite.report import peers
+from tilewright.suite.report import peers, shortfalls
 from tilewright.suite.report.hosts import Host, condense, holders
 from tilewright.suite.report.wording import count, moment, number, some
 from tilewright.suite.results import folders
@@ -74,7 +75,9 @@ def assess(paths: Sequence[Path]) -> Assessment:
     hosts = fleet.records
     groups = peers.groups(hosts)
     for host in hosts:
-        host.notes += _past(fleet.histories[host.name][:-1])
+        _weigh_the_past(host, fleet.histories[host.name][:-1])
+    for host, text in shortfalls.find(hosts):
+        host.findings.append(Finding(Verdict.UNDECIDED, text))
     for group in groups:
         _find_outliers(group)
         if len(hosts) > 1:
@@ -82,14 +85,22 @@ def assess(paths: Sequence[Path]) -> Assessment:
     return Assessment(hosts, groups, fleet.silent, fleet.unreadable, fleet.empty)
 
 
-def _past(earlier: list[Host]) -> Iterator[str]:
-    """Wrong results come and go, so a later pass does not clear the hardware."""
-    for check in earlier:
-        if check.wrong:
-            planted = ", under --inject-fault" if "--inject-fault" in check.record.command else ""
-            yield f"an earlier check had a wrong result in {some(check.wrong)}{planted} ({check.file})"
-    if failed := [check for check in earlier if check.verdict is Verdict.FAILED and not check.wrong]:
-        yield f"an earlier check failed, on {moment(failed[-1].started)} ({failed[-1].file})"
+def _weigh_the_past(host: Host, earlier: list[Host]) -> None:
+    """A later pass clears a failure, but not a wrong result: those come and go."""
+    cleared = []
+    for check in (check for check in earlier if check.verdict is Verdict.FAILED):
+        ended = check.started.timestamp() + check.record.usage.wall_seconds
+        if check.miscalculated:
+            text = f"an earlier check had a wrong result in {some(check.wrong)}: remove {check.file} after the repair"
+        elif ended <= host.started.timestamp() <= time.time():
+            cleared.append(check)
+            continue
+        else:
+            text = f"{check.file} failed, and may be no earlier: two machines have this name, or a clock was wrong"
+        host.findings.append(Finding(Verdict.UNDECIDED, text))
+    for check in cleared[-1:]:
+        planted = " under --inject-fault" if check.wrong else ""
+        host.notes.append(f"an earlier check failed{planted}, on {moment(check.started)} ({check.file})")
 
 
 def _find_outliers(group: peers.Group) -> None:

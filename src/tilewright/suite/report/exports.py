@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.measure.display import visible
 from tilewright.suite.report.assessment import Assessment
-from tilewright.suite.report.hosts import Host
+from tilewright.suite.report.hosts import Host, scores
 from tilewright.suite.report.wording import number
 from tilewright.suite.results.verdict import Verdict
 
@@ -28,9 +28,9 @@ def as_text(assessment: Assessment) -> str:
         else:
             lines += problem.lines
     lines += [f"Note on {', '.join(hosts)}: {note}" for note, hosts in assessment.notes.items()]
-    if scores := sorted((host.score, host.name) for host in assessment.hosts if host.score):
-        ends = dict.fromkeys(f"{number(score)} ({name})" for score, name in (scores[0], scores[-1]))
-        lines.append(f"Score: {' to '.join(ends)}")
+    for tuning, scored in scores(assessment.hosts).items():
+        ends = dict.fromkeys(f"{number(score)} ({name})" for score, name in (scored[0], scored[-1]))
+        lines.append(f"Score: {' to '.join(ends)}, with {tuning}")
     return "\n".join(map(visible, lines))
 
 

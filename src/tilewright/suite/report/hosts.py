@@ -39,6 +39,8 @@ class Host:
     findings: list[Finding]
     score: float | None
     wrong: list[str]  # the names of the results that were
+    miscalculated: bool
+    tuning: str
     notes: list[str] = field(default_factory=list)  # worth knowing, though they leave the verdict alone
 
     @property
@@ -48,13 +50,18 @@ class Host:
     @property
     def hardware(self) -> str:
         """Memory and settings are left out: a host that has lost a module must be compared with those that have not."""
-        cpu = self.record.machine.get("cpu")
-        cpu = cpu if isinstance(cpu, dict) else {}
+        cpu, cards = self.section("cpu"), self.gpus
         sockets = f"{cpu['sockets']} x " if cpu.get("sockets") not in (None, 1) else ""
         cores = f", {cpu['cores']} cores" if cpu.get("cores") else ""
-        cards = self._devices("cuda") or self._devices("opencl")
         gpus = "".join(f", {cards.count(name)} x {name}" for name in sorted(set(cards)))
         return f"{sockets}{cpu.get('model') or 'Unknown CPU'}{cores}{gpus}"
+
+    @property
+    def gpus(self) -> list[str]:
+        return self._devices("cuda") or self._devices("opencl")
+
+    def section(self, name: str) -> dict[str, Any]:
+        return found if isinstance(found := self.record.machine.get(name), dict) else {}
 
     def _devices(self, section: str) -> list[str]:
         found: Any = self.record.machine.get(section)
@@ -71,6 +78,15 @@ def holders(hosts: Iterable[Host], facts: Callable[[Host], Iterable[Fact]]) -> d
     return dict(sorted(names.items(), key=lambda pair: -len(pair[1])))
 
 
+def scores(hosts: Iterable[Host]) -> dict[str, list[tuple[float, str]]]:
+    """By tuning, the commonest first: each score with its host's name, the lowest first."""
+    found = defaultdict(list)
+    for host in hosts:
+        if host.score:
+            found[host.tuning].append((host.score, host.name))
+    return {tuning: sorted(found[tuning]) for tuning in sorted(found, key=lambda tuning: -len(found[tuning]))}
+
+
 def condense(record: Record, file: Path) -> Host:
     findings = verdict.findings(record)
     score = None if findings else verdict.score_once_passed(record)
@@ -79,7 +95,8 @@ def condense(record: Record, file: Path) -> Host:
     wrong = [result.name for result in suspects if any(run.status == "wrong" for run in result.runs)]
     measures = [_measure(result) for result in record.results]
     heading = replace(record, results=[])
-    return Host(record.host, record.started, record.job_hosts, file, heading, measures, findings, score, wrong)
+    judged = findings, score, wrong, bool(wrong) and record.miscalculated, record.tuning
+    return Host(record.host, record.started, record.job_hosts, file, heading, measures, *judged)
 
 
 def _measure(result: Result) -> Measure:

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from tilewright.measure.display import duration, visible
 from tilewright.suite.report import charts, wording
 from tilewright.suite.report.assessment import Assessment
-from tilewright.suite.report.hosts import Host, holders
+from tilewright.suite.report.hosts import Host, holders, scores
 from tilewright.suite.report.peers import Entry, Group, Workload
 from tilewright.suite.system import prose
 
@@ -52,7 +52,7 @@ def render(assessment: Assessment) -> str:
     shown = assessment.groups[:MOST_GROUPS]
     return environment.get_template("page.html").render(
         report=assessment,
-        times=sorted((host.started for host in assessment.hosts), key=lambda time: time.timestamp()),
+        times=sorted(host.started for host in assessment.hosts),
         sections=[_section(group, max(MOST_CHARTS // len(shown), 4)) for group in shown],
         has_floors=any(measure.result.floor for host in assessment.hosts for measure in host.measures),
         version=metadata.version("tilewright"),
@@ -65,7 +65,7 @@ def _section(group: Group, most_charts: int) -> dict[str, Any]:
     drawn = chain(charts.scalings(group), charts.cores(group))
     burn_ins = list(islice(charts.burn_ins(group), most_charts))
     outliers = _outliers(group)
-    scores = sorted(host.score for host in group.hosts if host.score)
+    tunings = {tuning: [score for score, _ in scored] for tuning, scored in scores(group.hosts).items()}
     return {
         "group": group,
         "example": example,
@@ -76,7 +76,7 @@ def _section(group: Group, most_charts: int) -> dict[str, Any]:
         "rows": list(_rows(group)),
         "outliers": outliers[:MOST_OUTLIERS],
         "more_outliers": len(outliers[MOST_OUTLIERS:]),
-        "scores": scores and (statistics.median(scores), scores[0], scores[-1], len(scores)),
+        "scores": [(tuning, statistics.median(x), x[0], x[-1], len(x)) for tuning, x in tunings.items()],
         "description": _description(example),
         "differences": _differences(group.hosts),
         "sites": list(holders(group.hosts, _site).items()),

@@ -13,7 +13,7 @@ from tilewright.suite.results import record
 from tilewright.suite.results.record import Record
 
 SUFFIX = ".check.json"
-EXPECTED = "expected-hosts.txt"  # one name a line
+EXPECTED = "expected-hosts.txt"  # one name a line, with # comments
 
 
 class _Check(Protocol):
@@ -55,9 +55,9 @@ def path_for(folder: Path, result: Record) -> Path:
 
 def expect(folder: Path, hosts: Iterable[str]) -> None:
     """Add to the hosts that must send a record to this folder."""
-    names = sorted(_expected(folder).union(hosts), key=natural_order)
+    lines = [*_expected_text(folder).splitlines(), *sorted(set(hosts) - _expected(folder), key=natural_order)]
     with storage.naming(folder / EXPECTED), storage.replacing(folder / EXPECTED) as file:
-        file.write("".join(f"{name}\n" for name in names).encode())
+        file.write("".join(f"{line}\n" for line in lines).encode())
 
 
 def gather(paths: Sequence[Path]) -> Fleet[Record]:
@@ -84,12 +84,14 @@ def gather_as(paths: Sequence[Path], keep: Callable[[Record, Path], Kept]) -> Fl
         else:
             fleet.histories.setdefault(found.host, []).append(keep(found, file))
     for history in fleet.histories.values():
-        history.sort(key=lambda each: each.started.timestamp())
+        history.sort(key=lambda each: each.started)
     return fleet
 
 
 def _expected(folder: Path) -> set[str]:
-    if not (folder / EXPECTED).is_file():
-        return set()
-    with storage.naming(folder / EXPECTED):
-        return set((folder / EXPECTED).read_text(encoding="utf-8-sig").split())
+    return set(re.sub("#.*", "", _expected_text(folder)).split())
+
+
+def _expected_text(folder: Path) -> str:
+    with storage.naming(path := folder / EXPECTED):
+        return path.read_text(encoding="utf-8-sig") if path.is_file() else ""

@@ -1,29 +1,35 @@
 """The record of one check of one host. docs/record.md describes its JSON, which every later release must open."""
 
-import math
 import statistics
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from tilewright import storage
 
 FORMAT, VERSION = "tilewright-check", 1
 LATENCY = "us"  # the one unit in which less is better
 
+# No real measurement lies outside these, and within them no rate or ratio overflows.
+TINY, HUGE = 1e-15, 1e15
+Amount = Annotated[float, Meta(ge=-HUGE, le=HUGE)]
+Positive = Annotated[float, Meta(ge=TINY, le=HUGE)]
+Count = Annotated[int, Meta(ge=0, le=2**50)]
+
 
 @dataclass
 class Reading:
     """One moment of a burn-in. What the machine cannot sense is None."""
 
-    seconds: float  # since the run began
-    figure: float
-    mhz: float | None = None
-    celsius: float | None = None
-    watts: float | None = None
+    seconds: Amount  # since the run began
+    figure: Positive
+    mhz: Amount | None = None
+    celsius: Amount | None = None
+    watts: Amount | None = None
 
 
 @dataclass
@@ -33,9 +39,9 @@ class Run:
     status: Literal["verified", "wrong", "failed"]
     reason: str = ""
     samples: list[float] = field(default_factory=list)  # seconds for one call
-    phases: dict[str, list[float]] = field(default_factory=dict)  # seconds: copy_in, kernel, copy_out, compute, waiting
+    phases: dict[str, list[Amount]] = field(default_factory=dict)  # seconds
     readings: list[Reading] = field(default_factory=list)
-    other_cores: float | None = None  # how many cores other processes kept busy meanwhile
+    other_cores: Amount | None = None  # how many cores other processes kept busy meanwhile
 
 
 @dataclass
@@ -46,15 +52,15 @@ class Result:
     kind: str
     unit: str
     work: float  # in one call, so that work / seconds is in `unit`
-    planned_runs: int
+    planned_runs: Count
     device: str = "cpu"
-    threads: int | None = None
-    core: int | None = None  # the one to which it was pinned
+    threads: Count | None = None
+    core: Count | None = None  # the one to which it was pinned
     peer: str | None = None  # the host at the other end of a link
     parameters: dict[str, Any] = field(default_factory=dict)  # figures are comparable only where these are equal
-    intensity: float | None = None  # operations for each byte of memory traffic that it cannot avoid
-    floor: float | None = None  # the worst figure that passes
-    reference: float | None = None  # the figure that scores 1
+    intensity: Positive | None = None  # operations for each byte of memory traffic that it cannot avoid
+    floor: Positive | None = None  # the worst figure that passes
+    reference: Positive | None = None  # the figure that scores 1
     runs: list[Run] = field(default_factory=list)
 
     def figure_of(self, seconds: float) -> float:
@@ -75,15 +81,15 @@ class Result:
 
     def is_sound(self, run: Run) -> bool:
         """Whether the run is evidence: verified, and with a real rate in every sample."""
-        timed = bool(run.samples) and min(run.samples) > 0 and sum(run.samples) < math.inf  # A NaN spoils the sum.
-        return run.status == "verified" and timed and 0 < self.work < math.inf
+        timed = bool(run.samples) and min(run.samples) > TINY and sum(run.samples) < HUGE  # A NaN spoils the sum.
+        return run.status == "verified" and timed and TINY < self.work < HUGE
 
 
 @dataclass
 class Load:
     """What other processes were doing before the check began."""
 
-    other_cores: float
+    other_cores: Amount
     processes: dict[str, float] = field(default_factory=dict)  # the busiest, by name
 
 
@@ -100,9 +106,9 @@ class Site:
 class Usage:
     """Of the whole check, its children included."""
 
-    wall_seconds: float = 0
-    cpu_seconds: float = 0
-    peak_bytes: int = 0
+    wall_seconds: Amount = 0
+    cpu_seconds: Amount = 0
+    peak_bytes: Count = 0
 
 
 @dataclass(kw_only=True)
@@ -110,19 +116,31 @@ class Record:
     format: str = FORMAT
     version: int = VERSION
     host: str
-    started: datetime
+    started: Annotated[datetime, Meta(tz=True)]
     complete: bool = False
     stopped_by: str = ""  # why it is not, if the check lived to say
     command: list[str]
     suite: dict[str, Any]
     reportable: bool = False
     job_hosts: list[str] = field(default_factory=list)  # all those under the same launcher
-    cores: int  # that the check could use
+    cores: Count  # that the check could use
     machine: dict[str, Any]
     site: Site | None = None
     load: Load
     usage: Usage = field(default_factory=Usage)
     results: list[Result]
+
+    @property
+    def miscalculated(self) -> bool:
+        """Whether more results were wrong than the one that --inject-fault corrupts."""
+        wrong = sum(any(run.status == "wrong" for run in result.runs) for result in self.results)
+        return wrong > ("--inject-fault" in self.command)
+
+    @property
+    def tuning(self) -> str:
+        """That of the results which are scored. Scores compare only where it is the same."""
+        scored = (result for result in self.results if result.reference)
+        return "; ".join(sorted({f"{x.parameters.get('isa')}, threads: {x.threads}" for x in scored}))
 
 
 @dataclass
@@ -150,6 +168,9 @@ def read(path: Path) -> Record:
                 raise ValueError("not the record of a check")
             if heading.version != VERSION:
                 raise ValueError(f"the record's version is {heading.version}, and this tilewright reads {VERSION}")
-            return msgspec.json.decode(text, type=Record)
+            found = msgspec.json.decode(text, type=Record)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"not a whole record ({error})") from error
+        if not 1900 < found.started.year < 9000:
+            raise ValueError(f"no check was started in the year {found.started.year}")
+        return found

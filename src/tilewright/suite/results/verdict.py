@@ -43,10 +43,8 @@ def findings(record: Record) -> list[Finding]:
         )
     if not record.results:
         found.append(Finding(Verdict.UNDECIDED, "nothing was measured"))
-    if is_busy(record, record.load.other_cores):
-        busiest = ", ".join(record.load.processes) or "unseen"
-        text = f"the node is too busy to judge: other processes ({busiest}) use {record.load.other_cores:.1f} cores"
-        found.append(Finding(Verdict.UNDECIDED, text))
+    if busy := too_busy(record):
+        found.append(Finding(Verdict.UNDECIDED, busy))
     slow_cores = _slow_cores(record)
     for result in record.results:
         slowness = _below_floor(result) or slow_cores.get(result.name)
@@ -67,6 +65,15 @@ def score_once_passed(record: Record) -> float | None:
     if any(len(result.figures) < LEAST_REPORTABLE_RUNS for result, _, _ in scored):
         return None
     return statistics.geometric_mean(result.speed_over(figure or 0, reference) for result, figure, reference in scored)
+
+
+def too_busy(record: Record) -> str | None:
+    """What other processes did, before the check or during most of its runs, if it was too much."""
+    during = [run.other_cores or 0 for result in record.results for run in result.runs]
+    if not is_busy(record, others := max(record.load.other_cores, statistics.median(during or [0]))):
+        return None
+    busiest = ", ".join(record.load.processes) or "unseen"
+    return f"the node is too busy to judge: other processes ({busiest}) use {others:.1f} cores"
 
 
 def is_busy(record: Record, other_cores: float | None) -> bool:

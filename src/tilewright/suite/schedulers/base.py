@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 JOB_NAME = "tilewright"
 PATIENCE_SECONDS = 120
+# Such variables choose which jobs a command sees, and one that is not listed is taken to have ended.
+_FILTERS = ("SQUEUE_", "SINFO_", "SCANCEL_")
 
 
 class Node(NamedTuple):
@@ -21,6 +23,7 @@ class Node(NamedTuple):
     cpus: str = ""
     gpus: str = ""
     memory: str = ""
+    host: str = ""  # by which a job asks for it, if that is not its name
 
 
 class Scheduler(ABC):
@@ -53,18 +56,21 @@ class Scheduler(ABC):
         return
 
 
-def ask(*command: str, script: bytes = b"", folder: Path | None = None, harmless: Sequence[str] = ()) -> str:
-    """What a command prints. A failure is an OSError, unless each line of the complaint holds a harmless phrase."""
+def run(*command: str, script: bytes = b"", folder: Path | None = None) -> subprocess.CompletedProcess[bytes]:
     if not shutil.which(command[0]):
         raise FileNotFoundError(f"{command[0]} is not on the path")
-    # Such variables filter the listings, and a job that is not listed is taken to have ended.
-    variables = {name: value for name, value in environ.items() if not name.startswith(("SQUEUE_", "SINFO_"))}
+    variables = {name: value for name, value in environ.items() if not name.startswith(_FILTERS)}
     try:
-        done = subprocess.run(
+        return subprocess.run(
             command, input=script, cwd=folder, env=variables, capture_output=True, timeout=PATIENCE_SECONDS
         )
     except subprocess.TimeoutExpired:
         raise TimeoutError(f"{command[0]} gave no answer in {PATIENCE_SECONDS} s") from None
+
+
+def ask(*command: str, script: bytes = b"", folder: Path | None = None, harmless: Sequence[str] = ()) -> str:
+    """What a command prints. A failure is an OSError, unless each line of the complaint holds a harmless phrase."""
+    done = run(*command, script=script, folder=folder)
     complaints = [line for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
     if done.returncode and not (complaints and all(any(each in line for each in harmless) for line in complaints)):
         raise OSError("; ".join(complaints) or f"{command[0]} ended with status {done.returncode}")

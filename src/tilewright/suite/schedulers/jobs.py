@@ -16,6 +16,7 @@ from tilewright.suite.schedulers.choice import SCHEDULERS
 
 LOGS = "jobs"  # in the folder of records
 _LEDGER = "ledger.jsonl"
+_RUNS_IN_A_ROUND = 100  # on a host with eight GPUs
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Job:
 
 def minutes_for(suite: Suite) -> int:
     """A time limit with room for slow hosts, and for workloads that hang until their own timeout."""
-    return 15 + math.ceil((suite.burn_seconds + 5 * suite.timeout) / 60) + 2 * (suite.repeats or 0)
+    timed = _RUNS_IN_A_ROUND * (suite.run_seconds or 0) * (suite.repeats or 1)
+    return 15 + math.ceil((suite.burn_seconds + timed + 5 * suite.timeout) / 60) + 2 * (suite.repeats or 0)
 
 
 def script(order: Order, nodes: Sequence[Node], folder: Path) -> str:
@@ -77,7 +79,7 @@ def latest(folder: Path) -> dict[str, Job]:
                 job = msgspec.convert(json.loads(line), Job)
                 if job.order.scheduler not in SCHEDULERS:
                     raise ValueError(f"unknown scheduler {job.order.scheduler!r}")
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise ValueError(f"line {number} is damaged, so remove it ({error})") from error
             found |= dict.fromkeys(job.hosts, job)
     return found

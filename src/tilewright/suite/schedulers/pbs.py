@@ -2,12 +2,11 @@
 
 import re
 import shutil
-import subprocess
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.suite.schedulers.base import JOB_NAME, PATIENCE_SECONDS, Node, Scheduler, ask, program, quoted
+from tilewright.suite.schedulers.base import JOB_NAME, Node, Scheduler, ask, program, quoted, run
 
 
 class _Pbs(Scheduler):
@@ -21,7 +20,7 @@ class _Pbs(Scheduler):
     def is_installed(self) -> bool:
         if not shutil.which("qstat"):
             return False
-        done = subprocess.run(["qstat", "--version"], input=b"", capture_output=True, timeout=PATIENCE_SECONDS)
+        done = run("qstat", "--version")
         return bool(re.search(self.signature.encode(), done.stdout + done.stderr))
 
     def submitter(self, log: Path) -> list[str]:
@@ -47,7 +46,9 @@ class _Pbs(Scheduler):
             is_dead = bool(re.search("down|unknown|stale|unresolvable", state, re.IGNORECASE))
             amounts = (facts.get(resource, "") for resource in self.resources)
             sound = (each if re.fullmatch(r"[1-9][0-9]*[a-z]*", each) else "" for each in amounts)
-            found[name] = Node(name, state if is_dead or "offline" in state else "", is_dead, *sound)
+            node = Node(name, state if is_dead or "offline" in state else "", is_dead, *sound)
+            host = facts.get("resources_available.host", "")
+            found[name] = node._replace(host=host) if re.fullmatch(r"[\w.-]+", host) else node
         return found
 
     def unfinished(self, jobs: Sequence[str]) -> dict[str, bool]:
@@ -67,7 +68,11 @@ class PbsPro(_Pbs):
     resources = tuple(f"resources_available.{name}" for name in ("ncpus", "ngpus", "mem"))
 
     def placement(self, nodes: Sequence[Node]) -> list[str]:
-        chunks = (f"1:host={n.name}{_amounts(ncpus=n.cpus, ngpus=n.gpus, mem=n.memory)}:mpiprocs=1" for n in nodes)
+        """The scheduler compares `host` whole with a node's resource of that name, which may lack the domain."""
+        chunks = (
+            f"1{_amounts(host=node.host or node.name, ncpus=node.cpus, ngpus=node.gpus, mem=node.memory)}:mpiprocs=1"
+            for node in nodes
+        )
         return [f"select={'+'.join(chunks)}", "place=scatter:exclhost"]
 
 

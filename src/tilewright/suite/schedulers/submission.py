@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from tilewright import storage
@@ -64,7 +65,7 @@ def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Pla
 
 
 def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -> Plan:
-    """For each host, or each of those named, that has neither a complete record nor a job. A link needs a partner."""
+    """For each host, or each one named, that has no job and has neither passed nor failed. A link needs a partner."""
     if not (earlier := jobs.latest(folder)):
         raise ValueError(f"nothing has been submitted with -o {folder}, so there is nothing to retry")
     match = hosts.matcher(earlier)
@@ -73,20 +74,32 @@ def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -
     wanted = set(map(match, names)) or set(earlier)
     # The queue is read first: a job that ends in between has then left its record.
     standing = jobs.unfinished(job for name, job in earlier.items() if name in wanted)
-    complete = {each.host: verdict(each) for each in folders.gather([folder]).records if each.complete}
+    histories = folders.gather_as([folder], _outcome).histories
+    verdicts = {name: history[-1].verdict for name, history in histories.items()}
     owing = defaultdict(list)
     for name, job in earlier.items():
-        if name in wanted and name not in complete and job not in standing:
+        if name in wanted and verdicts.get(name) in (None, Verdict.UNDECIDED) and job not in standing:
             owing[job.order].append(name)
     plan = Plan(folder, is_retry=True, standing=list(standing))
     for order, group in owing.items():
         nodes = order.system.nodes()
         chosen = [nodes.get(name) or Node(name, "unknown to the scheduler") for name in group]
         if amend(order).across and sum(not node.trouble for node in chosen) == 1:
-            passed = (name for name in earlier if complete.get(name) is Verdict.PASSED)
+            passed = (name for name in earlier if verdicts.get(name) is Verdict.PASSED)
             chosen += [nodes[name] for name in passed if name in nodes and not nodes[name].trouble][:1]
         plan.add(amend(order), chosen)
     return plan
+
+
+@dataclass
+class _Outcome:
+    started: datetime
+    job_hosts: list[str]
+    verdict: Verdict
+
+
+def _outcome(found: record.Record, file: Path) -> _Outcome:
+    return _Outcome(found.started, found.job_hosts, verdict(found))
 
 
 def submit(plan: Plan) -> None:
@@ -112,14 +125,17 @@ def submit(plan: Plan) -> None:
 
 
 def _set_aside(folder: Path, names: set[str]) -> None:
-    """Left in place, an old record would speak for a host that now sends nothing. Clocks cannot tell them apart."""
+    """Left in place, an old record would speak for a host that now sends nothing. Clocks cannot tell them apart.
+
+    One with a wrong result stays, since it can only stand in the way of a pass.
+    """
     match = hosts.matcher(names)
     for path in sorted(folder.glob(f"*{folders.SUFFIX}")):
         try:
-            host = record.read(path).host
+            found = record.read(path)
         except (OSError, ValueError):
             continue  # `report` names it, and does not pass.
-        if match(host):
+        if match(found.host) and not found.miscalculated:
             with storage.naming(folder / EARLIER):
                 (folder / EARLIER).mkdir(exist_ok=True)
                 target = folder / EARLIER / path.name

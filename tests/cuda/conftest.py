@@ -1,9 +1,11 @@
+import contextlib
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from tilewright.cuda import launch, plan, resident
+from tilewright.cuda import host, launch, plan, resident
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -17,6 +19,22 @@ def pytest_runtest_setup(item):
 def kernel_device():
     """Where Triton's kernels run: on the GPU, or on the host when test_interpreter.py has started this process."""
     return "cpu" if INTERPRETED else "cuda"
+
+
+@pytest.fixture
+def gpu_memory(monkeypatch):
+    """`gpu_memory(1000)` leaves host arrays that many bytes. With no GPU, the host stands in, and has no streams."""
+    if INTERPRETED or not torch.cuda.is_available():
+        empty = torch.empty
+        monkeypatch.setattr(host, "find", lambda name: torch.device("cpu"))
+        monkeypatch.setattr(host, "_copy_stream", lambda gpu: None)
+        monkeypatch.setattr(resident, "capability", lambda device: (0, 0))
+        monkeypatch.setattr(torch, "empty", lambda *shape, pin_memory=False, **rest: empty(*shape, **rest))
+        monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: None)
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda gpu: SimpleNamespace(synchronize=lambda: None))
+        for name in ("device", "stream"):
+            monkeypatch.setattr(torch.cuda, name, contextlib.nullcontext)
+    return lambda size: monkeypatch.setattr(host, "usable_bytes", lambda gpu: size)
 
 
 @pytest.fixture

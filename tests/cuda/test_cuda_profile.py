@@ -1,11 +1,14 @@
 """`tw.profile` on a CUDA GPU."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+from triton.compiler import CompiledKernel
 
 import tilewright as tw
-from tilewright.cuda import launch
+from tilewright.cuda import launch, profiling
 
 
 @tw.stencil
@@ -15,6 +18,13 @@ def heat(new, old):
 
 def test_triton_still_has_the_step_that_is_marked_as_compiling():
     assert launch.kernels.multiply._do_compile.__wrapped__.__self__ is launch.kernels.multiply
+
+
+def test_triton_still_has_the_step_that_loads_a_kernel():
+    compiled = object.__new__(CompiledKernel)
+    compiled.module = None
+    profiling.mark_compiles(kernel := SimpleNamespace(_do_compile=lambda: compiled))
+    assert kernel._do_compile()._init_handles.__wrapped__.__self__ is compiled
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from tilewright.cuda import host, products
+from tilewright.cuda import products
 from tilewright.settings import Settings
 
 pytestmark = pytest.mark.gpu
@@ -142,35 +142,6 @@ def test_jax_arrays_come_back_as_jax_and_are_never_written(monkeypatch):
     np.testing.assert_array_equal(matmul(a, a), values @ values)
     with pytest.raises(ValueError, match="read-only"):
         matmul(a, a, a)
-
-
-@pytest.mark.parametrize("dtype", ["float16", "float32", ">f8", "complex64"])
-@pytest.mark.parametrize("budget", [6000, 10**9])
-def test_host_arrays_of_any_layout(monkeypatch, dtype, budget):
-    monkeypatch.setattr(host, "usable_bytes", lambda gpu: budget)
-    monkeypatch.setattr(host, "PIECE_BYTES", 400)
-    x = np.random.default_rng(0).integers(-3, 4, (3, 40, 40)).astype(dtype)
-    x.flags.writeable = False
-    for a, b in [
-        (x[0], x[1].T),
-        (x[:, ::2, ::-2], x[0, :20]),
-        (x[0, 0], x),
-        (x[0, 0], x[0, 1]),
-        (x[0, :, :0], x[0, :0]),
-    ]:
-        assert type(matmul(a, b)) is type(a @ b)
-        np.testing.assert_array_equal(matmul(a, b), a @ b, strict=True)
-    c = np.asfortranarray(x)[::-1]
-    expected = 2 * x @ x[0] - c
-    assert products.gemm(x, x[0], c, 2, -1, ON_GPU) is c
-    np.testing.assert_array_equal(c, expected)
-
-
-def test_a_float16_sum_cut_into_blocks_is_rounded_once(monkeypatch):
-    monkeypatch.setattr(host, "usable_bytes", lambda gpu: 1200)
-    x = np.ones(4096, np.float16)
-    x[0] = 60000
-    assert matmul(x, np.ones_like(x)) == np.float16(64095)
 
 
 def test_host_arrays_larger_than_the_memory_allowed(verdicts, memory_limit):

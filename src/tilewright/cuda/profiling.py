@@ -1,9 +1,12 @@
 """What a profile needs from CUDA: waits round the work that a call queues, and Triton's compiles told apart."""
 
+import functools
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from triton.compiler import CompiledKernel
 
 from tilewright.measure import events
 
@@ -23,4 +26,18 @@ def mark_compiles(*kernels: Any) -> None:
     """Triton compiles inside a launch. Its public hooks belong to the program, so each kernel's own step is marked."""
     for kernel in kernels:
         if hasattr(kernel, "_do_compile"):  # not in Triton's interpreter
-            kernel._do_compile = events.phase("compile")(kernel._do_compile)
+            kernel._do_compile = _marked(kernel._do_compile)
+
+
+def _marked(compile: Callable[..., Any]) -> Callable[..., Any]:
+    """The first launch also builds a launcher in C and loads the code, which can take as long as the compile."""
+
+    @functools.wraps(compile)
+    def marked(*arguments: Any, **keywords: Any) -> Any:
+        with events.phase("compile"):
+            compiled = compile(*arguments, **keywords)
+        if isinstance(compiled, CompiledKernel) and hasattr(compiled, "_init_handles"):
+            vars(compiled)["_init_handles"] = events.phase("compile")(compiled._init_handles)
+        return compiled
+
+    return marked

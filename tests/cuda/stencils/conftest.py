@@ -1,13 +1,7 @@
-import contextlib
-
-import numpy as np
 import pytest
 import torch
 
-from tilewright.cuda import host
-from tilewright.cuda.stencils import host as hosted
 from tilewright.cuda.stencils import launch, plan, resident
-from tilewright.cuda.stencils.grids import Grid
 from tilewright.stencils import backends
 
 
@@ -23,18 +17,6 @@ def place(monkeypatch, kernel_device):
         return torch.empty_strided(x.shape, strides, dtype=values.dtype, device=kernel_device).copy_(values)
 
     return copy
-
-
-@pytest.fixture
-def gpu_memory(monkeypatch, kernel_device):
-    """`gpu_memory(1000)` leaves host arrays that many bytes. For the interpreter, the host stands in for the GPU."""
-    if kernel_device == "cpu":
-        monkeypatch.setattr(host, "find", lambda name: torch.device("cpu"))
-        monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
-        monkeypatch.setattr(hosted.Sweeper, "upload", lambda self, x: Grid(torch.from_numpy(x.copy())))
-        monkeypatch.setattr(hosted.Sweeper, "download", lambda self, grid, index, x: np.copyto(x, grid.memory[index]))
-        monkeypatch.setattr(hosted.Sweeper, "wait", lambda self: None)
-    return lambda size: monkeypatch.setattr(host, "usable_bytes", lambda gpu: size)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.cpu import plan, strassen, tuning
+from tilewright.cpu import paths, plan, strassen, tuning
 from tilewright.cpu.formats import FLOAT32
 from tilewright.cpu.paths import counting_paths
 from tilewright.cpu.problem import Problem, Steps
@@ -23,8 +23,27 @@ def whole(rng, *shape, dtype=np.float64):
     return rng.integers(-4, 5, shape).astype(dtype)
 
 
-def test_the_schedule_has_seven_steps_a_level():
-    assert [len(strassen.steps(level)) for level in range(4)] == [1, 7, 49, 343]
+def test_each_level_does_seven_products_in_place_of_eight(levels):
+    a, tiles = whole(np.random.default_rng(0), 768, 768), []
+    for arithmetic in ("classical", "fast"):
+        before = paths._tally.tiles
+        with tw.config(arithmetic=arithmetic):
+            tw.matmul(a, a)
+        tiles.append(paths._tally.tiles - before)
+    assert tiles[1] * 8**levels == tiles[0] * 7**levels
+
+
+def test_a_deep_product_is_cut_so_that_the_spares_fit_in_the_size_of_c(levels, monkeypatch):
+    monkeypatch.setattr(strassen, "_LEAST_ROOM", 0)
+    rng = np.random.default_rng(2)
+    a, b = whole(rng, 67, 1003), whole(rng, 1003, 90)
+    with counting_paths() as shares:
+        assert np.array_equal(tw.matmul(a, b), a.dot(b))
+    assert shares["strassen"] > 0.3
+    (main, *_) = tw.explain(a, b).plans
+    least = main.problem
+    assert main.levels == levels
+    assert (least.m + least.n) * least.k * (4**levels - 4) // 3 <= 67 * 90
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -36,9 +55,9 @@ def test_any_shape_and_layout_gives_the_exact_product_of_small_numbers(dtype):
         a, b = (np.asarray(whole(rng, *s, dtype=dtype), order=rng.choice(["C", "F"])) for s in ((m, k), (k, 2 * n)))
         b = b[::-1, ::2] if rng.random() < 0.3 else b[:, :n]
         c = np.full((m, n), np.nan, dtype, order=rng.choice(["C", "F"]))
-        with counting_paths() as paths:
+        with counting_paths() as shares:
             tw.matmul(a, b, c)
-        assert paths["strassen"] > 0.3
+        assert shares["strassen"] > 0.3
         assert np.array_equal(c, a.dot(b))
 
 
@@ -90,10 +109,10 @@ def test_it_runs_over_the_paired_kernel_and_only_fast_verification_allows_for_it
         paired={"avx512": "registers", "avx2": "registers"},
     )
     a, b = families.operands("normal", np.float32, 512, 512, 2400)
-    with tw.config(arithmetic="fast"), counting_paths() as paths:
+    with tw.config(arithmetic="fast"), counting_paths() as shares:
         c = tw.matmul(a, b)
-    assert paths["strassen"] == 1
-    assert paths["paired"] > 0.9 or available()[0].name not in tuning.PAIRED_TILES
+    assert shares["strassen"] == 1
+    assert shares["paired"] > 0.9 or available()[0].name not in tuning.PAIRED_TILES
     assert tw.verify(a, b, c, "fast")
 
     a[256:] *= 1e-6  # Strassen mixes these rows with the large ones

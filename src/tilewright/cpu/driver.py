@@ -2,11 +2,10 @@
 
 C is cut into regions, and each task computes one with buffers of its own, so threads never wait for each other.
 
-    for each step of the schedule (just one, unless it is Strassen's)
-        for each slice of kc steps of k
-            for each block of nc columns:     pack B, which stays in the L2 cache
-                for each panel of mr rows:    pack A, the first time round
-                    for each panel of nr columns:   multiply the panels, add the tile into C
+    for each slice of kc steps of k
+        for each block of nc columns:     pack B, which stays in the L2 cache
+            for each panel of mr rows:    pack A, the first time round
+                for each panel of nr columns:   multiply the panels, add the tile into C
 
 Every entry of C is summed in the same order whichever region holds it, so the thread count changes no bit.
 """
@@ -16,23 +15,9 @@ from tilewright.cpu.classical import Panels
 from tilewright.cpu.formats import Format
 from tilewright.cpu.packing import Block
 from tilewright.cpu.records import Job, Matrix, Packing
-from tilewright.cpu.strassen import MAX_LEVELS, Step, Terms
 from tilewright.cpu.tiles import Order, Tile
 from tilewright.cpu.update import Target
-from tilewright.jit import (
-    INDEX,
-    Pointer,
-    Value,
-    Variable,
-    call,
-    loop,
-    maximum,
-    minimum,
-    routine,
-    select,
-    stack_array,
-    when,
-)
+from tilewright.jit import INDEX, Pointer, Value, Variable, call, loop, maximum, minimum, routine, select, when
 from tilewright.jit.interpreter import GAVE_UP, poll_signals
 from tilewright.jit.scratch import scratch
 from tilewright.jit.system import CACHE_LINE
@@ -58,15 +43,14 @@ class _Loops:
             if self.format.kind == "c":
                 for matrix, name in ((a, "column_step"), (b, "row_step"), (b, "column_step"), (c, "column_step")):
                     matrix.update(**{name: getattr(matrix, name).halved()})
-            with loop(program.steps) as index:
-                self.multiply(Step.element(program.schedule, index), a, b, c, program.depth(number))
+            self.multiply(a, b, c, program.depth(number))
         paths.count(self.tiles, self.paired, in_strassen=program.steps > 1)
 
     def diagonal(self, row: Value) -> Value:
         """The first column of tiles that a row needs."""
         return select(self.program.symmetric != 0, row * self.format.parts // self.tile.nr * self.tile.nr, 0)
 
-    def multiply(self, step: Step, a: Matrix, b: Matrix, c: Matrix, k: Value) -> None:
+    def multiply(self, a: Matrix, b: Matrix, c: Matrix, k: Value) -> None:
         program, region, tile, running = self.program, self.region, self.tile, self.job.outcome.running
         k, kc, nc, left, right = (
             count * self.format.parts
@@ -78,51 +62,30 @@ class _Loops:
             depth = minimum(k - p, kc)
             with loop(right, left, step=nc, only_while=running) as j:
                 width = minimum(right - j, nc)
-                self.pack(program.b, tile.nr, step.b, b.starting_at(p, j), width, depth, packed_b, is_b=True)
+                self.pack(program.b, tile.nr, b.starting_at(p, j).transposed(), width, depth, packed_b)
                 with loop(bottom, region.top, step=program.rows_at_once) as i:
                     height = minimum(bottom - i, program.rows_at_once)
                     kept = select(right - left > nc, (i - region.top) // tile.mr, 0)  # for later blocks of B, if any
                     packed_a = self.workspace + program.a_offset + program.a.header + kept * program.a.panel_step
                     with when(j == left):
-                        self.pack(program.a, tile.mr, step.a, a.starting_at(i, p), height, depth, packed_a, is_b=False)
+                        self.pack(program.a, tile.mr, a.starting_at(i, p), height, depth, packed_a)
                     rows, columns = (i, i + height), (j, j + width)
-                    self.multiply_blocks(packed_a, packed_b, depth, step.c, c, rows, columns, first=p == 0)
+                    self.multiply_blocks(packed_a, packed_b, depth, c, rows, columns, first=p == 0)
                 poll_signals(self.job.outcome)
 
-    def pack(
-        self,
-        packing: Packing,
-        width: int,
-        terms: Terms,
-        source: Matrix,
-        lines: Value,
-        depth: Value,
-        panels: Pointer,
-        is_b: bool,
-    ) -> None:
-        shape = self.program.shape
-        block = Block.local(lines=lines, depth=depth, panels=panels, panel_step=packing.panel_step)
-        with terms.each() as (number, term):
-            if is_b:
-                block.source = source.starting_at(term.row * shape.k, term.column * shape.n).transposed()
-            else:
-                block.source = source.starting_at(term.row * shape.m, term.column * shape.k)
-            block.sign = term.sign
-            call(Pointer.at(select(number == 0, packing.copy.address, packing.add.address)), block)
+    def pack(self, packing: Packing, width: int, source: Matrix, lines: Value, depth: Value, panels: Pointer) -> None:
+        block = Block.local(source=source, lines=lines, depth=depth, panels=panels, panel_step=packing.panel_step)
+        block.partner = packing.partner
+        call(Pointer.at(select(packing.partner.sign == 0, packing.copy.address, packing.add.address)), block)
         with loop(lines, step=width) as line:
             findings.forget(panels + line // width * packing.panel_step)
 
     def multiply_blocks(
-        self, a: Pointer, b: Pointer, depth: Value, terms: Terms, c: Matrix, rows: Span, columns: Span, first: Value
+        self, a: Pointer, b: Pointer, depth: Value, c: Matrix, rows: Span, columns: Span, first: Value
     ) -> None:
         job, program, tile = self.job, self.program, self.tile
-        targets = stack_array(INDEX, Target.words * 2**MAX_LEVELS)  # of the current tile, in each block of C
-        origins = stack_array(INDEX, 2**MAX_LEVELS)
-        with terms.each() as (number, term):
-            origins[number] = c.at(term.row * program.shape.m, term.column * program.shape.n).address
-            beta = select(first & (term.first != 0), job.beta, 1)
-            Target.element(targets, number).update(c=c, alpha=job.alpha * term.sign, beta=beta)
-        count, panels = terms.count, Panels.local(depth=depth, result=self.workspace)
+        target = Target.local(c=c, alpha=job.alpha, beta=select(first, job.beta, 1))
+        panels = Panels.local(depth=depth, result=self.workspace)
         fetched = depth // tile.content.fold * tile.prefetch_rate  # by each tile
         (top, bottom), (left, right) = rows, columns
         with loop(bottom, top, step=tile.mr) as i:
@@ -133,19 +96,15 @@ class _Loops:
             kernels = program.kernels.pointer.to(INDEX) + select(height < tile.mr, 2, 0)
             with loop(right, start, step=tile.nr) as j:
                 width = minimum(right - j, tile.nr)
-                offset = i * c.row_step + j * c.column_step
-                with loop(count) as number:
-                    self.prefetch(Pointer.at(origins[number] + offset), c)
+                target.update(rows=height, columns=width).c.data = c.at(i, j)
+                self.prefetch(target.c.data, c)
                 verdict = call(Pointer.at(kernels[select(width < tile.nr, 1, 0)]), panels, returns=INDEX)
                 self.paired.add((verdict == verdicts.PAIRED).convert(INDEX))
                 with when(job.verdicts.address != 0):
                     (job.verdicts.to(INDEX) + verdict).atomic("add", 1)
                 self.tiles.add(1)
-                with loop(count) as number:
-                    target = Target.element(targets, number).update(rows=height, columns=width)
-                    target.c.data = Pointer.at(origins[number] + offset)
-                    with when(call(program.update_tile, self.workspace, target, returns=INDEX) != 0):
-                        job.outcome.fail(GAVE_UP)
+                with when(call(program.update_tile, self.workspace, target, returns=INDEX) != 0):
+                    job.outcome.fail(GAVE_UP)
                 panels.update(b=panels.b + program.b.panel_step, upcoming=panels.upcoming + fetched)
 
     def prefetch(self, corner: Pointer, c: Matrix) -> None:

@@ -1,22 +1,22 @@
 """Turn a plan into the record that generated code runs, compiling the kernels that it needs and no others."""
 
-import ctypes
 from typing import Any
 
-from tilewright.cpu import findings, guard, strassen
+from tilewright.cpu import findings, guard
 from tilewright.cpu.classical import multiply_panels
 from tilewright.cpu.conversion import Side, needs_conversion, pack_converted
 from tilewright.cpu.direct import Loads, Sweep, multiply_dots, multiply_rows
 from tilewright.cpu.driver import multiply_region
 from tilewright.cpu.formats import Lanes
 from tilewright.cpu.methods import Method
-from tilewright.cpu.mirror import mirror
+from tilewright.cpu.mirror import STRIP, mirror
 from tilewright.cpu.packing import pack
 from tilewright.cpu.plan import Plan, Staging
 from tilewright.cpu.problem import Problem, Steps, pieces, round_up
 from tilewright.cpu.records import Packing, Program
 from tilewright.cpu.stacks import Batch, multiply_stack
 from tilewright.cpu.staging import finish, multiply_staged
+from tilewright.cpu.strassen import multiply_strassen
 from tilewright.cpu.sweeper import sweep_region
 from tilewright.cpu.tiles import Content, Order, Panel, Tile
 from tilewright.cpu.tuning import Form
@@ -42,7 +42,8 @@ def program(plan: Plan) -> Any:
         region_columns=plan.region_columns,
     )
     if plan.method is None:
-        record.task = mirror.address(plan.problem.format.size)
+        assert plan.isa
+        record.task = mirror.address(Panel(plan.isa, plan.problem.format.size, STRIP, Content.INTEGER))
         return record
     record.kc, record.nc, kernel = plan.method.kc, plan.nc, plan.method.kernel
     if isinstance(kernel, Tile):
@@ -53,6 +54,8 @@ def program(plan: Plan) -> Any:
         _describe_direct(record, plan, plan.method, kernel)
     if plan.staging:
         _describe_staging(record, plan.staging, kernel.isa)
+    if plan.divided:
+        _describe_strassen(record, plan.divided, plan.levels, kernel.isa)
     return record
 
 
@@ -120,10 +123,9 @@ def _micro_kernel(method: Method, tile: Tile, rows: int, columns: int) -> int:
 def _describe_packed(record: Any, plan: Plan, method: Method, tile: Tile) -> None:
     problem, format = plan.problem, plan.problem.format
     whole, output = (plan.staging.problem, format.exact) if plan.staging else (problem, format)
-    order, schedule = problem.c.order(output.size), strassen.schedule(plan.levels)
+    order = problem.c.order(output.size)
     record.task = multiply_region.address(tile, output, order)
     record.update_tile = update.address(tile, output, order, plan.levels > 0)
-    record.schedule, record.steps = ctypes.addressof(schedule), len(schedule)
     record.symmetric = problem.symmetric
     m, n = whole.m, whole.n * format.parts
     heights, widths = (min(m, tile.mr), m % tile.mr or tile.mr), (min(n, tile.nr), n % tile.nr or tile.nr)
@@ -143,5 +145,12 @@ def _describe_staging(record: Any, staging: Staging, isa: InstructionSet) -> Non
     problem, format = staging.problem, staging.problem.format
     runs = problem.c.order(format.size) is Order.ROWS and problem.n > 1
     lanes = Lanes(isa, format, isa.vector_bytes // format.sum_size if runs else format.parts)
-    record.staging = (_shape(problem), record.task, record.threads, finish.address(lanes), staging.finish_threads)
+    inner = record.task, record.tasks, record.threads
+    record.nest = (_shape(problem), *inner, finish.address(lanes), staging.finish_threads)
     record.task, record.tasks, record.threads = multiply_staged.address(), problem.count, staging.threads
+
+
+def _describe_strassen(record: Any, problem: Problem, levels: int, isa: InstructionSet) -> None:
+    lanes = Lanes(isa, problem.format, isa.vector_bytes // problem.format.size)
+    record.nest = (_shape(problem), record.task, record.tasks, record.threads)
+    record.task, record.tasks, record.steps = multiply_strassen.address(lanes, levels), 1, 7**levels

@@ -17,6 +17,7 @@ from tilewright.cpu.tiles import Content, Order, Tile
 from tilewright.machine.instruction_sets import InstructionSet
 
 SHALLOW = 32  # up to this depth every method sums a real matrix product in the same order
+_SHORT_SLICE = 48 << 10  # bytes of B whose rows end too soon to prefetch along them, so the next slice is fetched
 _LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 240, 128  # below these the guard costs more than pairing saves
 
 
@@ -117,6 +118,8 @@ def generalised(sweep: Sweep) -> Sweep:
     """One of a few kernels that serve all shapes, and that sums in the same order as `sweep`."""
     if sweep.ways > 1 or sweep.loads is Loads.GATHERED:
         return replace(sweep, rows=1 if sweep.ways > 1 else 4, unroll=1, prefetches_a=False, across=1)
+    if sweep.loads is Loads.STREAMED and sweep.rows == 1 and sweep.across >= 4:  # a vector times any large matrix
+        return replace(sweep, prefetches_a=False)
     general = general_sweep(sweep.format, sweep.isa)
     across = 1 if sweep.dots or sweep.across == 1 else general.across
     return replace(general, dots=sweep.dots, across=across, loads=sweep.loads)
@@ -250,6 +253,8 @@ def _rows(problem: Problem, context: Context, loads: Loads) -> Method:
     ways, unroll = _ways(problem, rows * across, kc), 8 if loads is Loads.STREAMED and m <= 2 else 1
     sweep = Sweep(isa, format, format, False, lanes, rows, across, ways, loads, unroll, _streams_a(problem, context))
     ahead = problem.b.stack * pieces(2048, k * n * size or 1) if whole_b else 1024  # a later product, or along the rows
+    if b_memory and not whole_b and 0 < kc * problem.b.row <= _SHORT_SLICE:
+        ahead = kc * problem.b.row
     return Method(cycles, sweep, kc, most_columns, chunk=_chunk(format, kc, classical.CHUNK * ways), ahead=ahead)
 
 

@@ -5,16 +5,15 @@ is not full repeats its last line. Zeros would do for the result, but 0 * inf wo
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tilewright.cpu.records import Matrix
+from tilewright.cpu.records import Matrix, Partner
 from tilewright.cpu.tiles import Order, Panel
 from tilewright.jit import (
     Pointer,
-    Real,
     Record,
     Value,
-    Vectors,
     either,
     fused,
     interleave,
@@ -38,7 +37,7 @@ class Block(Record):
     depth: Value
     panels: Pointer
     panel_step: Value
-    sign: Real
+    partner: Partner
 
 
 @dataclass
@@ -50,15 +49,22 @@ class _Packer:
     def __post_init__(self) -> None:
         block = self.block = self.block.private()
         self.source, self.lines, self.depth = block.source, block.lines, block.depth
-        self.sign = block.sign.convert(self.panel.vectors.element) if self.adding else 1
+        self.sign = block.partner.sign.convert(self.panel.vectors.element) if self.adding else 1
 
     def target(self, first_line: Value) -> Pointer:
         return self.panel.elements(self.block.panels + first_line // self.panel.width * self.block.panel_step)
 
-    def put(self, vectors: Vectors, target: Pointer, values: Value, mask: Value | None = None) -> None:
+    def read(self, load: Callable[..., Value], place: Pointer, *mask: Value | None) -> Value:
+        if not self.adding:
+            return load(place, *mask)
+        values, others = load(place, *mask), load(place.plus_bytes(self.block.partner.offset), *mask)
+        sign = replace(self.panel.vectors, lanes=values.type.count).full(self.sign)
+        return fused(sign, others, values)
+
+    def prefetch(self, place: Pointer) -> None:
+        place.prefetch()
         if self.adding:
-            values = fused(vectors.full(self.sign), values, vectors.load(target, mask))
-        vectors.store(target, values, mask)
+            place.plus_bytes(self.block.partner.offset).prefetch()
 
     def line(self, number: Value) -> Pointer:
         return self.source.at(minimum(number, self.lines - 1), 0)
@@ -73,15 +79,17 @@ class _Packer:
                 with full, loop(start + steps, start) as k:
                     run = panel.elements(self.source.at(first, k))
                     for offset in range(0, panel.width * panel.size, CACHE_LINE):
-                        run.plus_bytes(ahead + offset).prefetch()
-                    for offset, values in zip(panel.vector_offsets, panel.step(run), strict=True):
-                        self.put(vectors, target + k * panel.width + offset, values)
+                        self.prefetch(run.plus_bytes(ahead + offset))
+                    row = {offset: self.read(vectors.load, run + offset) for offset in panel.vector_offsets}
+                    for offset, values in row.items():
+                        vectors.store(target + k * panel.width + offset, values)
                 with partial, loop(start + steps, start) as k:
                     run = panel.elements(self.source.at(first, k))
-                    last = vectors.broadcast(run + (lines - 1))
+                    last = self.read(vectors.broadcast, run + (lines - 1))
                     with loop(panel.width, step=vectors.lanes) as j:
-                        values = vectors.load(run + j, vectors.first(lines - j), last)
-                        self.put(vectors, target + k * panel.width + j, values)
+                        mask = vectors.first(lines - j)
+                        values = select(mask, self.read(vectors.load, run + j, mask), last)
+                        vectors.store(target + k * panel.width + j, values)
 
     def transpose_runs(self) -> None:
         """Each line is a run: load one vector from each of several lines, and transpose those in registers."""
@@ -96,11 +104,11 @@ class _Packer:
             def transpose(k: Value, steps: Value | None = None) -> None:
                 mask = None if steps is None else registers.first(steps)
                 for run in runs:
-                    (run + k).plus_bytes(ahead).prefetch()
-                for index, values in enumerate(interleave([registers.load(run + k, mask) for run in runs])):
+                    self.prefetch((run + k).plus_bytes(ahead))
+                for index, values in enumerate(interleave([self.read(registers.load, run + k, mask) for run in runs])):
                     start = index * max(panel.width, registers.lanes)
                     mask = None if steps is None else registers.first(steps * panel.width - start)
-                    self.put(registers, target + k * panel.width + start, values, mask)
+                    registers.store(target + k * panel.width + start, values, mask)
 
             with loop(whole, step=registers.lanes) as k:
                 transpose(k)
@@ -119,13 +127,13 @@ class _Packer:
             with loop(panel.width, step=group) as offset:
                 lines = [self.line(first + offset + line) for line in range(group)]
                 with loop(stop, strip) as k:
-                    (lines[0] + (k * step + ahead)).prefetch()
+                    self.prefetch(lines[0] + (k * step + ahead))
                     for index, line in enumerate(lines):
-                        self.put(single, target + k * panel.width + offset + index, single.load(line + k * step))
+                        single.store(target + k * panel.width + offset + index, self.read(single.load, line + k * step))
 
 
 @routine
 def pack(panel: Panel, order: Order, adding: bool, block: Block) -> None:
-    """Fill the block's panels from its source or, if `adding`, add `sign` times the source to them."""
+    """Fill the block's panels from its source and, if `adding`, its partner."""
     packer = _Packer(panel, adding, block)
     {Order.ROWS: packer.transpose_runs, Order.COLUMNS: packer.copy_runs, Order.SCATTERED: packer.copy_elements}[order]()

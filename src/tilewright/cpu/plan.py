@@ -9,6 +9,7 @@ from tilewright.cpu.methods import Context, Method
 from tilewright.cpu.problem import Problem, Steps, even_size, pieces, round_up
 from tilewright.cpu.stacks import Batch
 from tilewright.cpu.tiles import Order, Tile
+from tilewright.machine.instruction_sets import InstructionSet
 from tilewright.machine.processor import Processor
 from tilewright.settings import Settings
 
@@ -42,7 +43,9 @@ class Plan:
     swapped: bool = False  # whether `problem` is the transpose of what was asked
     accumulates: bool = False  # whether this adds to what an earlier plan wrote
     levels: int = 0  # of Strassen
+    divided: Problem | None = None  # what those levels divide
     staging: Staging | None = None
+    isa: InstructionSet | None = None  # of the mirror
     patience: int = 0  # the calls after which a kernel fitted to this shape would have repaid its compile
 
     @property
@@ -71,15 +74,14 @@ def choose(problem: Problem, settings: Settings, processor: Processor, hot: bool
                 return [_share_out(*special, context, threads)]
             whole = replace(whole, patience=patience)
         packed = whole.method is not None and isinstance(whole.method.kernel, Tile)  # direct kernels are symmetric
-        return [whole, _mirror(whole, threads)] if problem.symmetric and packed else [whole]
+        return [whole, _mirror(whole, context, threads)] if problem.symmetric and packed else [whole]
 
-    m, k, n = (side >> levels << levels for side in (problem.m, problem.k, problem.n))
-    blocks = problem._replace(m=m >> levels, k=k >> levels, n=n >> levels)
-    method = methods.packed(blocks, context)
-    plans = [
-        replace(_share_out(blocks, method._replace(cycles=method.cycles * 7**levels), context, threads), levels=levels)
-    ]
-    # Up to seven steps of k, columns and rows do not divide among Strassen's blocks.
+    cuts = strassen.depth_pieces(problem, levels)
+    blocks = problem._replace(count=1, m=problem.m >> levels, k=problem.k // cuts >> levels, n=problem.n >> levels)
+    m, k, n = blocks.m << levels, blocks.k * cuts << levels, blocks.n << levels
+    main = _share_out(blocks, methods.packed(blocks, context), context, threads)
+    plans = [replace(main, levels=levels, divided=problem._replace(m=m, k=k, n=n))]
+    # A few steps of k, columns and rows do not divide among Strassen's blocks.
     for rows, depth, columns in (
         (range(m), range(k, problem.k), range(n)),
         (range(m), range(problem.k), range(n, problem.n)),
@@ -92,14 +94,17 @@ def choose(problem: Problem, settings: Settings, processor: Processor, hot: bool
 
 
 def strassen_levels(problem: Problem, core: tuning.Core) -> int:
-    """Each level saves an eighth of the arithmetic, and moves half as much memory again."""
+    """Each level saves an eighth of the arithmetic, and moves more memory."""
     plain = problem.format in (FLOAT32, FLOAT64) and problem.c.order(problem.format.size) is not Order.SCATTERED
     if not plain or problem.symmetric or problem.reads_c:  # C must be free to start again if the data are not finite
         return 0
-    memory = core.strassen_updates + core.strassen_packing * (1 / problem.m + 1 / problem.n)
-    possible = [level for level in range(1, strassen.MAX_LEVELS + 1) if problem.k >> level >= core.depth // 2]
-    possible = [level for level in possible if min(problem.m, problem.n) >> level]
-    return min([0, *possible], key=lambda level: (7 / 8) ** level + memory * (1.5**level - 1))
+    costs = {0: 1.0}
+    for level in range(1, strassen.MAX_LEVELS + 1):
+        depth = problem.k // strassen.depth_pieces(problem, level)
+        if depth >> level >= core.depth // 2 and min(problem.m, problem.n) >> level:
+            memory = core.strassen_updates / depth + core.strassen_packing * (1 / problem.m + 1 / problem.n)
+            costs[level] = (7 / 8) ** level + memory * strassen.TRAFFIC[level]
+    return min(costs, key=costs.__getitem__)
 
 
 def _cheapest(problem: Problem, context: Context) -> tuple[Method, bool]:
@@ -201,10 +206,10 @@ def _staged(problem: Problem, method: Method, count: int, context: Context, thre
     return replace(_share_out(pieces_of_block, method, context, inner), batch=1, staging=staging)
 
 
-def _mirror(plan: Plan, threads: int) -> Plan:
+def _mirror(plan: Plan, context: Context, threads: int) -> Plan:
     problem = (plan.staging.problem if plan.staging else plan.problem)._replace(symmetric=False)
     threads = _threads(problem.count * problem.m * problem.n, threads)
-    return Plan(problem, None, mirror.STRIP, problem.n, 1, threads)
+    return Plan(problem, None, mirror.STRIP, problem.n, 1, threads, isa=context.isa)
 
 
 def byte_rate(size: int) -> int:

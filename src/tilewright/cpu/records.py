@@ -45,12 +45,23 @@ class Shape(Record):
     b: Stack
     c: Stack
 
+    def matrices(self, job: "Job", number: Value) -> tuple[Matrix, Matrix, Matrix]:
+        return self.a.matrix(job.a, number), self.b.matrix(job.b, number), self.c.matrix(job.c, number)
+
+
+class Partner(Record):
+    """A second matrix with the same steps, which is added to an operand as that is packed."""
+
+    offset: Value
+    sign: Real  # 0 if there is none
+
 
 class Packing(Record):
     """How one operand is packed."""
 
     copy: Pointer
-    add: Pointer  # for the later terms of a sum of blocks
+    add: Pointer  # in its place, if there is a partner
+    partner: Partner
     panel_step: Value
     header: Value  # the bytes before a panel's elements, where the guard keeps its findings
     # B as a direct kernel finds it:
@@ -69,11 +80,14 @@ class Kernels(Record):
     corner: Pointer
 
 
-class Staging(Record):
+class Nest(Record):
+    """For a product that is staged or Strassen's: its task runs the program's shape on one part after another."""
+
     shape: Shape  # of the whole
-    task: Pointer  # for the pieces of one block
+    task: Pointer  # for one part
+    tasks: Value  # of which a smaller part leaves some empty
     threads: Value
-    finish: Pointer
+    finish: Pointer  # adds a staged part into C
     finish_threads: Value
 
 
@@ -108,8 +122,7 @@ class Program(Record):
     chunk: Value
     symmetric: Value  # whether tiles below the diagonal are skipped
     rows_at_once: Value
-    schedule: Pointer
-    steps: Value
+    steps: Value  # the products that Strassen makes of one
     a: Packing
     b: Packing
     kernels: Kernels
@@ -117,23 +130,16 @@ class Program(Record):
     b_offset: Value  # in the workspace, after the tile
     a_offset: Value
     workspace: Value
-    staging: Staging
-
-    def _grid(self) -> tuple[Value, Value]:
-        rows, columns = self.region_rows, self.region_columns
-        return (self.shape.m + rows - 1) // rows, (self.shape.n + columns - 1) // columns
+    nest: Nest
 
     def depth(self, number: Value) -> Value:
         """The k of one product. Those of a staged stack are pieces of one depth, and the last may be short."""
-        whole = self.staging.shape.k
+        whole = self.nest.shape.k
         return select(whole > 0, minimum(whole - number * self.shape.k, self.shape.k), self.shape.k)
 
-    def task_count(self) -> Value:
-        down, across = self._grid()
-        return down * across * ((self.shape.count + self.batch - 1) // self.batch)
-
     def region(self, task: Value) -> Region:
-        shape, (down, across) = self.shape, self._grid()
+        shape, rows, columns = self.shape, self.region_rows, self.region_columns
+        down, across = (shape.m + rows - 1) // rows, (shape.n + columns - 1) // columns
         strip = task // across % down
         # In a triangle, a long strip and a short one take turns, so that neighbouring tasks add up alike.
         strip = select(self.symmetric == 0, strip, select(strip % 2 == 0, strip // 2, down - 1 - strip // 2))
@@ -160,5 +166,4 @@ class Job(Record):
         return Outcome(self.shared_outcome)
 
     def matrices(self, number: Value) -> tuple[Matrix, Matrix, Matrix]:
-        shape = self.program.shape
-        return shape.a.matrix(self.a, number), shape.b.matrix(self.b, number), shape.c.matrix(self.c, number)
+        return self.program.shape.matrices(self, number)

@@ -42,11 +42,10 @@ def finish(lanes: Lanes, buffers: _Buffers, task: Value) -> None:
 @routine
 def multiply_staged(job: Job, number: Value) -> None:
     """The pool's task: one product of the stack. The program's own shape is that of a block's pieces."""
-    staging, outer, outcome = job.program.staging, job.program.staging.shape, job.outcome
-    a, b, c = (stack.matrix(data, number) for stack, data in ((outer.a, job.a), (outer.b, job.b), (outer.c, job.c)))
-    buffers = _Buffers.local(job=job.pointer)
+    nest, outer, outcome = job.program.nest, job.program.nest.shape, job.outcome
+    a, b, c = outer.matrices(job, number)
+    buffers = _Buffers.local(inner=job, job=job.pointer)
     inner = buffers.inner
-    c_call("memcpy", inner, job, 8 * Job.words)
     block, shape = job.program.shape, inner.program.shape
     with scratch(block.count * block.c.step, outcome) as memory:
         with spans(outer.m, block.m, outcome.running) as (i, rows), spans(outer.n, block.n) as (j, columns):
@@ -54,8 +53,8 @@ def multiply_staged(job: Job, number: Value) -> None:
                 c_call("memset", memory, 0, block.count * block.c.step)  # tiles below the diagonal are skipped
             inner.update(a=a.at(i, 0), b=b.at(0, j), c=memory, alpha=1, beta=0)
             shape.update(m=rows, n=columns)
-            note_launch(inner.program.task_count(), staging.threads)
-            run_tasks(staging.task, inner.pointer, inner.program.task_count(), staging.threads, outcome)
+            note_launch(nest.tasks, nest.threads)
+            run_tasks(nest.task, inner.pointer, nest.tasks, nest.threads, outcome)
             buffers.c = c.starting_at(i, j)
             tasks = (rows + (_ROWS_AT_ONCE - 1)) // _ROWS_AT_ONCE
-            run_tasks(staging.finish, buffers.pointer, tasks, staging.finish_threads, outcome)
+            run_tasks(nest.finish, buffers.pointer, tasks, nest.finish_threads, outcome)

@@ -22,9 +22,9 @@ class Core:
     depth: int = 768  # kc at the most: deeper slices update C less often, and make B's block narrower
     packed_a_bytes: int = 16 << 20  # for each thread; B is packed again for every block of A
     direct_side: int = 64  # products with a side this short, or all under three times this, may skip packing
-    # What Strassen's extra passes over memory cost, as a share of the plain product's time. Fitted on Zen 5.
-    strassen_updates: float = 0.11  # for C
-    strassen_packing: float = 260  # for A, divided by n, and for B, divided by m
+    # What the passes over memory of Strassen's first level cost, as a share of the product's time. Fitted on Zen 5.
+    strassen_updates: float = 80  # for C, divided by k
+    strassen_packing: float = 90  # for A, divided by n, and for B, divided by m
 
 
 CORES = {

@@ -53,21 +53,23 @@ def test_ctrl_c_at_any_call_into_llvm_is_raised_and_leaves_no_lock_held(python):
 
 def test_a_fork_waits_for_a_compile_in_spite_of_ctrl_c(python):
     script = """
-        import contextlib, os, signal, threading, time
+        import os, signal, threading, time
         from tilewright.jit import compiler
         def compile():
             with compiler.lock:
                 held.set(), time.sleep(0.1), os.kill(os.getpid(), signal.SIGINT), time.sleep(0.1)
         held, parent = threading.Event(), os.getpid()
         threading.Thread(target=compile).start(), held.wait()
-        with contextlib.suppress(KeyboardInterrupt):
+        try:
             os.fork()
             time.sleep(0.01)
+        except KeyboardInterrupt:
+            print("heard")
         if os.getpid() != parent:
             os._exit(not compiler.lock.acquire(blocking=False))
         print(os.wait()[1])
     """
-    assert python(script) == "0"
+    assert python(script).split() == ["heard", "0"]
 
 
 def test_no_memory_to_compile_in_is_a_memory_error(python):

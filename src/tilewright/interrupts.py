@@ -5,15 +5,14 @@ its lock for ever.
 """
 
 import ctypes
-import functools
 import inspect
 import itertools
-import operator
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 _SIGACTION_BYTES = 256  # room for any platform's struct sigaction
 _NAP_MICROSECONDS = 20
@@ -46,14 +45,17 @@ def _set_handler(number: int, handler: "signal._HANDLER") -> None:
         ctypes.pythonapi.sigaction(number, native, None)
 
 
-def hold_across_forks(lock: "threading.RLock") -> None:
-    """A child that was forked while another thread held the lock would wait for that thread for ever.
+def before_forks_await(tests: Iterator[object]) -> None:
+    """A fork waits until one of the endless `tests` is true. The hooks that were registered last run first.
 
-    Python forks even if a hook raises. So this one has no Python code and no blocking `acquire` for Ctrl-C to stop.
+    Python forks even if a hook raises. So neither the wait nor the tests may run Python code, which Ctrl-C can stop.
     """
     nap = ctypes.CFUNCTYPE(None, ctypes.c_uint)(("usleep", ctypes.pythonapi))
-    steps = itertools.cycle(
-        [functools.partial(lock.acquire, blocking=False), functools.partial(nap, _NAP_MICROSECONDS)]
-    )
-    acquire = functools.partial(any, map(operator.call, steps))
-    os.register_at_fork(before=acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    naps = map(nap, itertools.repeat(_NAP_MICROSECONDS))
+    os.register_at_fork(before=partial(next, itertools.compress(naps, tests)))
+
+
+def hold_across_forks(lock: "threading.RLock") -> None:
+    """A child that was forked while another thread held the lock would wait for that thread for ever."""
+    before_forks_await(iter(partial(lock.acquire, blocking=False), None))
+    os.register_at_fork(after_in_parent=lock.release, after_in_child=lock.release)

@@ -6,11 +6,12 @@ OpenBLAS spins. To keep one awake while the program uses another would slow that
 """
 
 import ctypes
+import operator
 import os
 import sys
 import threading
-import time
 from functools import partial
+from itertools import repeat
 
 from tilewright import interrupts
 from tilewright.jit.compiler import immortal
@@ -59,17 +60,12 @@ def _find_lenders() -> None:
     _state.lenders, _state.modules = len(pools), modules
 
 
-@interrupts.deferred()
-def _before_fork() -> None:
-    """OpenBLAS stops its threads for a fork, and hangs if they are at work. So a fork waits for the job they have."""
-    os.sched_yield()  # also a fence: the count must be visible before we look for a borrower
-    while _state.borrower not in (0, threading.get_ident()):
-        time.sleep(0.001)
-
-
-# The hooks before a fork run last first.
-os.register_at_fork(before=_before_fork, after_in_child=partial(setattr, _state, "borrower", 0))
+# OpenBLAS stops its threads for a fork, and hangs if they are at work. So a fork is counted, and then waits until the
+# borrower is nobody or its own thread.
+_borrowers = iter(partial(getattr, _state, "borrower"), None)
+interrupts.before_forks_await(map(operator.contains, zip(repeat(0), iter(threading.get_ident, None)), _borrowers))
 os.register_at_fork(before=partial(_forks.append, None), after_in_parent=_forks.pop, after_in_child=_forks.clear)
+os.register_at_fork(after_in_child=partial(setattr, _state, "borrower", 0))
 
 
 def run_borrowed(function: int, job: Pointer, members: Value, outcome: Outcome) -> Value:

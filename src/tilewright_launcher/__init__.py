@@ -28,6 +28,9 @@ def main() -> None:
     profile = sys.argv[2:3] == ["--profile"]
     if sys.argv[1:2] == ["run"] and names_a_program(program := sys.argv[2 + profile :]):
         become_python(program, profile)
-    from tilewright import cli
+    try:
+        from tilewright import cli
 
-    cli.main()
+        cli.main()
+    except KeyboardInterrupt:  # during the imports; later, Typer does the same
+        sys.exit(130)

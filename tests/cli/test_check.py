@@ -203,7 +203,9 @@ def test_under_oshrun_a_corrupted_echo_fails_and_the_leader_has_all_the_cores(tm
     apart = "socket.gethostname = lambda: 'ab'[launch.rank()]"
     done = launch(tmp_path, "shmem", 2, "workloads = ['latency', 'link']\nrepeats = 1", "--inject-fault", patch=apart)
     found, _ = records(tmp_path)
-    assert (done.returncode, faults(found)) == (1, [("latency", "wrong result: the data came back changed")])
+    cause = "wrong result: the data came back changed (--inject-fault)"
+    assert not found.miscalculated
+    assert (done.returncode, faults(found)) == (1, [("latency", cause)])
     assert found.cores > 1 or len(os.sched_getaffinity(0)) == 1  # though oshrun binds each rank to one
 
 

@@ -35,12 +35,13 @@ def wait_for_quiet(patience: float = 1.0) -> None:
             return
 
 
-def _mean_seconds(run: Callable[[], object]) -> float:
+def mean_seconds(run: Callable[[], object], least: float = _SAMPLE_SECONDS) -> float:
+    """Of as many calls as fill `least` seconds."""
     calls, start = 0, time.perf_counter()
     while True:
         run()
         calls += 1
-        if (elapsed := time.perf_counter() - start) >= _SAMPLE_SECONDS:
+        if (elapsed := time.perf_counter() - start) >= least:
             return elapsed / calls
 
 
@@ -63,7 +64,7 @@ def time_in_turns(
         for name, run in rivals.items():
             wait_for_quiet()
             with blocks[name]():
-                seconds = _mean_seconds(run)
-                samples[name].append(seconds if seconds > _LONG_CALL_SECONDS else _mean_seconds(run))
+                seconds = mean_seconds(run)
+                samples[name].append(seconds if seconds > _LONG_CALL_SECONDS else mean_seconds(run))
         after_round()
     return {name: Timing(tuple(seconds)) for name, seconds in samples.items()}

@@ -21,7 +21,7 @@ CONFIDENCE = 0.95
 # A machine drifts between two checks in ways that neither can see, so a whole interval must lie this far from 1.
 TOLERANCE = 0.03
 EACH_CORE = "each core"
-_PASSING = {"advice", "scheduler", "memory.available_bytes"}  # parts of the description that differ in every run
+_PASSING = {"advice", "scheduler", "memory.available_bytes", "suite.floors"}  # which differ, but explain no speed
 
 
 @dataclass

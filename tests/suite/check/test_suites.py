@@ -39,6 +39,7 @@ def test_the_recorded_data_is_a_suite_that_holds_the_options(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("\n", "is empty"),
         ("repeets = 3", "unknown key 'repeets': did you mean 'repeats'"),
         ("[base]\nthread = 3", "did you mean 'threads'"),
         ("[peak.products]\nthreads = 3", "did you mean 'product'"),

@@ -10,7 +10,7 @@ from records import record, result
 from tilewright.suite.report import exports
 from tilewright.suite.report.assessment import assess
 from tilewright.suite.results import folders
-from tilewright.suite.results.record import Run, Usage
+from tilewright.suite.results.record import INJECTED, Run, Usage
 from tilewright.suite.results.verdict import Verdict
 
 PASSED, FAILED, UNDECIDED = Verdict
@@ -47,17 +47,17 @@ def test_whatever_stands_in_the_way_of_a_pass_is_named_in_every_form(tmp_path, s
 
 
 @pytest.mark.parametrize(
-    ("status", "fields", "year", "expected", "words"),
+    ("run", "fields", "year", "expected", "words"),
     [
-        ("wrong", {}, 2021, UNDECIDED, "an earlier check had a wrong result in gemm"),
-        ("wrong", {"command": ["--inject-fault"]}, 2021, PASSED, "Note on node1: an earlier check failed under"),
-        ("failed", {}, 2021, PASSED, "Note on node1: an earlier check failed, on 2020-01-01"),
-        ("failed", {"usage": Usage(wall_seconds=1e8)}, 2021, UNDECIDED, "two machines have this name"),
-        ("failed", {}, 3000, UNDECIDED, "a clock was wrong"),
+        (Run("wrong"), {"command": ["--inject-fault"]}, 2021, UNDECIDED, "an earlier check had a wrong result in gemm"),
+        (Run("wrong", INJECTED), {}, 2021, PASSED, "Note on node1: an earlier check failed under"),
+        (Run("failed"), {}, 2021, PASSED, "Note on node1: an earlier check failed, on 2020-01-01"),
+        (Run("failed"), {"usage": Usage(wall_seconds=1e8)}, 2021, UNDECIDED, "two machines have this name"),
+        (Run("failed"), {}, 3000, UNDECIDED, "a clock was wrong"),
     ],
 )
-def test_a_later_pass_clears_a_failure_but_no_wrong_result(tmp_path, status, fields, year, expected, words):
-    earlier = record(result("gemm", runs=[Run(status)]), started=datetime(2020, 1, 1, tzinfo=UTC), **fields)
+def test_a_later_pass_clears_a_failure_but_no_wrong_result(tmp_path, run, fields, year, expected, words):
+    earlier = record(result("gemm", runs=[run]), started=datetime(2020, 1, 1, tzinfo=UTC), **fields)
     assessment = assess([store(tmp_path, earlier, record(result(), started=datetime(year, 1, 1, tzinfo=UTC)))])
     assert assessment.verdict is expected
     assert words in exports.as_text(assessment)

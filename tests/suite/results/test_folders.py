@@ -29,6 +29,7 @@ def test_a_hosts_newest_record_speaks_for_it_and_silent_hosts_are_named(tmp_path
         (lambda text: b"\xff" + text, "can't decode"),
         (lambda text: b"{}", "not the record of a check"),
         (lambda text: text.replace(b'"version": 1', b'"version": 7'), "version is 7"),
+        (lambda text: text.replace(b'"version": 1', b'"version": "1"'), "version is '1'"),
         (lambda text: text.replace(b'"2027', b'"0001'), "in the year 1"),
         (lambda text: text.replace(b'"reference": null', b'"reference": 1e-300'), "results[0].reference"),
         (lambda text: text.replace(b'"verified"', b'"fine"'), "runs[0].status"),

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.measure.timing import mean_seconds
 from tilewright.suite.check.load import as_text
-from tilewright.suite.results.record import Result, Run
+from tilewright.suite.results.record import INJECTED, Result, Run
 
 _SAMPLES = 8  # in a run, if its calls are short enough
 
@@ -34,7 +35,7 @@ class Order:
         if self.inject_fault:
             values.flat[0] += 1000 + abs(values.flat[0])
         if not is_right(values):
-            raise WrongResult(cause)
+            raise WrongResult(f"{cause} {INJECTED}" if self.inject_fault else cause)
 
 
 def expect_same(values: np.ndarray, verified: np.ndarray) -> None:
@@ -48,13 +49,9 @@ def samples(order: Order, call: Callable[[], object], after_each: Callable[[], o
     found: list[float] = []
     spent = 0.0
     while spent < order.seconds:
-        calls, began = 0, time.perf_counter()
-        while not calls or time.perf_counter() - began < order.seconds / _SAMPLES:
-            call()
-            calls += 1
-        elapsed = time.perf_counter() - began
-        found.append(elapsed / calls)
-        spent += elapsed
+        began = time.perf_counter()
+        found.append(mean_seconds(call, order.seconds / _SAMPLES))
+        spent += time.perf_counter() - began
         after_each()
     return found
 

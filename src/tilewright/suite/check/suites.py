@@ -28,6 +28,8 @@ def load(path: Path | None, **options: Any) -> Suite:
     with storage.naming(path), path.open(encoding="utf-8-sig") as file:
         if len(text := file.read(MOST_BYTES + 1)) > MOST_BYTES:
             raise ValueError("a suite is at most 1 MiB")
+        if not text.strip():  # Its floors may have been lost with the rest.
+            raise ValueError("the file is empty: for the default suite, name none")
         try:
             return parse(tomllib.loads(text) | options)
         except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -13,6 +13,7 @@ from tilewright import storage
 
 FORMAT, VERSION = "tilewright-check", 1
 LATENCY = "us"  # the one unit in which less is better
+INJECTED = "(--inject-fault)"  # ends the reason of a run that was corrupted on purpose
 
 # No real measurement lies outside these, and within them no rate or ratio overflows.
 TINY, HUGE = 1e-15, 1e15
@@ -132,9 +133,9 @@ class Record:
 
     @property
     def miscalculated(self) -> bool:
-        """Whether more results were wrong than the one that --inject-fault corrupts."""
-        wrong = sum(any(run.status == "wrong" for run in result.runs) for result in self.results)
-        return wrong > ("--inject-fault" in self.command)
+        """Whether a result was wrong that had not been corrupted on purpose."""
+        runs = (run for result in self.results for run in result.runs)
+        return any(run.status == "wrong" and not run.reason.endswith(INJECTED) for run in runs)
 
     @property
     def tuning(self) -> str:
@@ -167,7 +168,7 @@ def read(path: Path) -> Record:
             if heading.format != FORMAT:
                 raise ValueError("not the record of a check")
             if heading.version != VERSION:
-                raise ValueError(f"the record's version is {heading.version}, and this tilewright reads {VERSION}")
+                raise ValueError(f"the record's version is {heading.version!r}, and this tilewright reads {VERSION}")
             found = msgspec.json.decode(text, type=Record)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"not a whole record ({error})") from error

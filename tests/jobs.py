@@ -30,6 +30,7 @@ def environment(**variables):
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "UCX_TLS": "sm,self",
+        "OMPI_MCA_odls_base_sigkill_timeout": "0",  # or ending a failed job takes a second or two
     }
     return inherited | fixed | variables
 

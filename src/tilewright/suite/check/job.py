@@ -82,7 +82,7 @@ def run(
     session = Session(request, lambda text: say(f"{socket.gethostname()}: {text}"))
     watchdog, patience = _Watchdog(session, show), max(request.suite.timeout, _LEAST_JOINING_SECONDS)
     # MPI_Init holds the GIL, which stops this watchdog. The job's own limit then ends it, though with no record.
-    os.environ.setdefault("TILEWRIGHT_JOIN_SECONDS", str(math.ceil(min(patience, 1e6)) + 10 * _GRACE_SECONDS))
+    os.environ.setdefault("TILEWRIGHT_JOIN_SECONDS", str(math.ceil(min(patience, 1e6)) + 10))
     with watchdog.over("joining the job", patience):
         try:
             from tilewright.distributed import placement

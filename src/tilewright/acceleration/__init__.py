@@ -55,6 +55,7 @@ def _switch(on: bool) -> None:
 
 
 @functools.cache
+@interrupts.deferred()  # In the trial's callback, Ctrl-C would be lost, and might pass for a refusal.
 def _redirects() -> list[Interception]:
     redirects: dict[str, Interception] = {name: ufuncs.UfuncRedirect(name) for name in ufuncs.NAMES}
     redirects |= {name: dots.DotRedirect(name) for name in dots.NAMES}

@@ -198,3 +198,12 @@ def test_a_symmetric_product_computes_about_half_of_the_tiles():
 def test_gemm_adds_a_symmetric_product_to_a_c_that_is_not():
     a, c = whole(300, 250, dtype="f"), whole(250, 250, dtype="f")
     assert np.array_equal(tw.gemm(a.T, a, c.copy(), 2, 1), 2 * a.T @ a + c)
+
+
+@pytest.mark.parametrize("dtype", "bd")
+@pytest.mark.usefixtures("isa")
+def test_the_lower_triangle_is_filled_in_any_layout_of_c(dtype):
+    a, room = whole(220, 203, dtype=dtype), np.zeros((203, 406), dtype)
+    for c in (room[:, :203], room[::-1, 203:].T, room[:, ::2]):
+        c[...] = 99
+        assert np.array_equal(tw.matmul(a.T, a, c), a.T @ a)

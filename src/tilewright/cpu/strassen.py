@@ -100,8 +100,6 @@ def _add_lines(lanes: Lanes, sums: Pass, operand: _Operand, task: Value) -> None
     whole = select(blocks[names[-1]].column_step == size, length - length % lanes.count, 0)
     with loop(minimum((task + 1) * _LINES_AT_ONCE, lines), task * _LINES_AT_ONCE) as i:
         with loop(whole, step=lanes.count) as j:
-            for name in filter(None, names):
-                blocks[name].at(i + 1, j).prefetch()
             add(lanes, i, j)
         with loop(length, whole) as j:
             add(Lanes(lanes.isa, lanes.format, 1), i, j)

@@ -74,7 +74,7 @@ def steps(order: Order) -> Run:
         getattr(stencil_bench, name),
         stencil_bench.Case(name, (side,) * STENCILS[name][0], count, dtype).grid(),
     )
-    ours, last = stencil(function), {}
+    ours, last = stencil(function), dict[str, np.ndarray]()
 
     def call() -> None:
         last.clear()  # A grid that was held would make the call fault in fresh pages, at the cost of many steps.

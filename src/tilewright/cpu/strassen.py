@@ -32,7 +32,7 @@ from tilewright.jit.stopwatch import note_launch
 from tilewright.jit.system import c_call
 
 MAX_LEVELS = 3
-TRAFFIC = (0, 1, 3.3, 7.5)  # the extra memory moved by so many levels, beside that of one
+TRAFFIC = (0, 1, 4.35, 10)  # the cost in memory of so many levels beside that of one, fresh pages for spares included
 _LEAST_ROOM = 16 << 20  # for the spares, in bytes, if C is smaller than this
 _LINES_AT_ONCE = 16
 
@@ -100,6 +100,8 @@ def _add_lines(lanes: Lanes, sums: Pass, operand: _Operand, task: Value) -> None
     whole = select(blocks[names[-1]].column_step == size, length - length % lanes.count, 0)
     with loop(minimum((task + 1) * _LINES_AT_ONCE, lines), task * _LINES_AT_ONCE) as i:
         with loop(whole, step=lanes.count) as j:
+            for name in filter(None, names):
+                blocks[name].at(i + 1, j).prefetch()
             add(lanes, i, j)
         with loop(length, whole) as j:
             add(Lanes(lanes.isa, lanes.format, 1), i, j)

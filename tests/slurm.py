@@ -54,7 +54,8 @@ def running():
         )
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
-        variables = {"SLURM_CONF": str(folder / "slurm.conf")}
+        # Over UCX, MPICH now and then sends Slurm's PMI a longer line than that reads.
+        variables = {"SLURM_CONF": str(folder / "slurm.conf"), "MPIR_CVAR_CH4_NETMOD": "ofi"}
         environment, log = os.environ | variables, stack.enter_context((folder / "log").open("w"))
 
         def start(name, *arguments):

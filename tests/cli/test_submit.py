@@ -29,7 +29,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cluster(slurm, monkeypatch):
-    monkeypatch.setenv("SLURM_CONF", slurm["SLURM_CONF"])
+    for name, value in slurm.items():
+        monkeypatch.setenv(name, value)
     yield
     shell("scancel", "--name=tilewright")
 
@@ -70,7 +71,7 @@ def test_a_dead_node_blocks_nothing_and_its_old_record_does_not_speak_for_it(clu
 
 def test_one_job_across_the_living_hosts_measures_their_link(cluster, folder):
     (folder.parent / "ranks.toml").write_text(SUITE.format(', "latency"'))
-    done = submit(folder, "ranks.toml", "--hosts", f"{HOST} {ALIAS} {DEAD_HOST}", "--across", "--wait")
+    done = submit(folder, "ranks.toml", "--hosts", f"{HOST} {ALIAS} {DEAD_HOST}", "--across", "--timeout", "120")
     assert [job["hosts"] for job in done["jobs"]] == [[HOST, ALIAS], [DEAD_HOST]]
     fleet = folders.gather([folder])
     assert (fleet.silent, done["status"] != 0) == ([DEAD_HOST], True)

@@ -136,7 +136,7 @@ def _planned(loop: Loop) -> Explanation:
     if main.levels:
         name, why = f"Strassen over {name}", f"the arithmetic is fast, and {counted(main.levels, 'level')} pay; {why}"
     elif gave_up:
-        why = "Strassen's first attempt met a value that is not finite, so the product is done again, classically"
+        why = "Strassen met a value that is not finite, or lacked memory, so the product is done again, classically"
     elif plan.strassen_levels(whole, tuning.core(this_processor())):
         advice.append('arithmetic="fast" would add Strassen, whose error bound is only norm-wise')
     if any(x.order(whole.format.size) is Order.SCATTERED for x in (whole.a, whole.b)):

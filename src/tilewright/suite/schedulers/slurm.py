@@ -39,7 +39,7 @@ class Slurm(Scheduler):
             interface = "pmix" if probes.run("mpi")["library"].startswith("Open MPI") else "pmi2"
         except RuntimeError as error:
             raise ValueError(f"one job across hosts needs MPI: {error}") from error
-        return f"srun --mpi={interface} --cpu-bind=none"
+        return f"srun --mpi={interface} --cpu-bind=none --kill-on-bad-exit"
 
     def nodes(self) -> dict[str, Node]:
         found = {}

@@ -25,6 +25,7 @@ benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/opencl_stencils.py
 	-$(FAIR) $(BIN)/python benchmarks/profile_overhead.py
 	-$(FAIR) $(BIN)/python benchmarks/report_fleet.py
+	-$(FAIR) $(BIN)/python benchmarks/compare_alarms.py $$(mktemp -d)
 	-$(FAIR) $(BIN)/python benchmarks/distributed_products.py
 	-$(FAIR) $(BIN)/mpiexec -n 2 $(BIN)/python benchmarks/distributed_stencils.py
 

@@ -78,6 +78,17 @@ def test_a_busy_node_or_a_single_run_decides_nothing(new):
     assert between(record(result(figures=STEADY)), new).verdict is Verdict.UNDECIDED
 
 
+@pytest.mark.parametrize(
+    ("virtual", "share", "call"), [(False, 0.8, "slower"), (True, 0.6, "undecided"), (True, 0.4, "slower")]
+)
+def test_a_virtual_machines_bandwidth_may_wander_further(virtual, share, call):
+    old, new = (
+        record(result("bandwidth", speed * np.array(STEADY)), machine={"cpu": {"virtual": virtual}})
+        for speed in (1, share)
+    )
+    assert between(old, new).changes[0].call == call
+
+
 def test_a_result_that_has_become_wrong_is_a_regression():
     found = between(record(result()), record(result(runs=[*result().runs, Run("wrong")])))
     assert (found.verdict, found.broken, found.overall) == (Verdict.FAILED, ["product"], None)

@@ -19,7 +19,7 @@ _VERDICTS = {"PASSED": "No regression was found.", "FAILED": "REGRESSION", "UNDE
 def compare(
     old: Annotated[Path, typer.Argument(help="A folder that `check` wrote, or one record in it.")],
     new: Annotated[Path, typer.Argument(help="The same, from later.")],
-    tolerance: Annotated[float | None, typer.Option(help="The drift to allow for. The default is 0.03.")] = None,
+    tolerance: Annotated[float | None, typer.Option(help="The drift to allow for. The default is 0.05.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare two checks. Exits 1 on a regression, and 3 if they cannot be compared."""

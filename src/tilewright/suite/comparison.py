@@ -19,7 +19,9 @@ from tilewright.suite.results.verdict import Verdict, too_busy, worst
 
 CONFIDENCE = 0.95
 # A machine drifts between two checks in ways that neither can see, so a whole interval must lie this far from 1.
-TOLERANCE = 0.03
+TOLERANCE = 0.05
+# A hypervisor moves cores between memory links, and neighbours use them. One virtual Zen 5 gave 55 to 107 GB/s.
+VIRTUAL_BANDWIDTH_TOLERANCE = 0.5
 EACH_CORE = "each core"
 _PASSING = {"advice", "scheduler", "memory.available_bytes", "suite.floors"}  # which differ, but explain no speed
 
@@ -85,7 +87,12 @@ def compare(old: Fleet[Record], new: Fleet[Record], tolerance: float = TOLERANCE
                 doubts.append(f"{where}other processes were busy during the {side} check")
                 disturbed = True
     risk = (1 - CONFIDENCE) / max(len(matched), 1)
-    changes = [_change(name, hosts, risk, 1 if disturbed else tolerance) for name, hosts in matched.items()]
+    tolerance = 1 if disturbed else tolerance
+    is_virtual = any(("cpu.virtual", True) in _leaves(record.machine) for pair in pairs for record in pair)
+    wider = {"bandwidth": max(tolerance, VIRTUAL_BANDWIDTH_TOLERANCE)} if is_virtual else {}
+    changes = [
+        _change(name, hosts, risk, wider.get(hosts[0][1].result.kind, tolerance)) for name, hosts in matched.items()
+    ]
     if all(change.low is None for change in changes):
         doubts.append("no workload has two verified runs on each side")
     overall = statistics.geometric_mean(change.ratio for change in changes) if same_sets and changes else None

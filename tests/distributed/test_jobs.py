@@ -1,5 +1,6 @@
 """Whole jobs: how they start, and how they end when a rank does not play its part."""
 
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from jobs import SECONDS, environment, run_command, run_script
 
 from tilewright import distributed
+from tilewright.machine import launch
 
 
 @pytest.mark.parametrize(
@@ -110,6 +112,12 @@ def test_with_no_launcher_there_is_one_rank_and_no_library(python):
         print(distributed.size, distributed.scatter([1, 2]).gather(), {"mpi4py", "shmem4py"} & sys.modules.keys())
     """
     assert python(script) == "1 [1 2] set()"
+
+
+def test_a_process_that_is_alone_leaves_no_mark_on_a_job_that_it_launches():
+    before = dict(os.environ)
+    launch.claim()
+    assert os.environ == before
 
 
 def test_a_ranks_child_process_is_no_rank(jobs, transport):

@@ -26,6 +26,7 @@ from tilewright.measure.events import phase
 
 Value = TypeVar("Value")
 
+_FORWARDING_SECONDS = 0.3  # MPICH's launcher drops whatever output it has not passed on when it hears of an abort.
 _HEAD_BYTES = 1024  # A note goes as its length and as much as fits in these, and then the rest if there is any.
 _EXIT = "the end of the program"
 
@@ -116,6 +117,7 @@ class Group:
 
     def abort(self, message: str, status: int = 1) -> NoReturn:
         program.write(f"tilewright: {message}; ending the job\n{program.take_report()}")
+        time.sleep(_FORWARDING_SECONDS)
         self.transport.abort(status)
 
     def _exchange(self, pickled: bytes) -> Generator[list[Transfer], None, list[_Note]]:

@@ -41,4 +41,5 @@ def rank() -> int:
 
 def claim() -> None:
     """This process is the rank. Its children inherit the launcher's variables, but are not."""
-    os.environ[_RANK_PID] = str(os.getpid())
+    if ranks():  # A process that is alone may yet launch a job.
+        os.environ[_RANK_PID] = str(os.getpid())

@@ -52,9 +52,9 @@ test-gpu:
 	$(PYTHON) benchmarks/cuda.py
 	$(PYTHON) benchmarks/cuda_stencils.py
 
-# The CPU's kernels under emulation, in about a quarter of an hour.
+# The CPU's kernels under emulation, in under ten minutes. There is no PyTorch there.
 test-arm:
-	tests/on_arm -k 'not generic' tests/cpu/stencils tests/cpu/test_formats.py tests/cpu/test_kernels.py \
+	tests/on_arm -k 'not generic and not tensors' tests/cpu/stencils tests/cpu/test_formats.py tests/cpu/test_kernels.py \
 		tests/cpu/test_methods.py tests/cpu/test_strassen.py tests/stencils/test_language.py tests/test_gemm.py
 
 # Threads, forks and Ctrl-C for ten minutes, then operands against guard pages for about as long.

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.devices import is_opencl
+
 CUDA, CUDA_MANAGED = 2, 13  # DLPack's device types
 
 
@@ -19,6 +21,19 @@ def gpu_index(x: Any) -> int | None:
         return x.get_device() if x.is_cuda else None
     kind, index = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (None, None)
     return index if kind in (CUDA, CUDA_MANAGED) else None
+
+
+def holder_of(*operands: Any) -> str | None:
+    """The back end whose device holds one of the operands, if any does."""
+    holder = None
+    for x in operands:
+        if isinstance(x, np.ndarray) or x is None:
+            continue
+        if is_opencl(x):
+            return "opencl"
+        if gpu_index(x) is not None:
+            holder = "cuda"
+    return holder
 
 
 def check_tensor(x: Any) -> None:

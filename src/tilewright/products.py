@@ -9,20 +9,11 @@ import numpy as np
 
 from tilewright import dlpack, settings
 from tilewright.cpu.loops import gemm_gufunc, matmul_gufunc
-from tilewright.devices import is_opencl
 from tilewright.measure import workloads
 from tilewright.measure.events import call, in_call, phase, profiles
 from tilewright.measure.shapes import product_shape
 
 _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
-
-
-def holder_of(*operands: Any) -> str | None:
-    """The back end whose device holds one of the operands, if any does."""
-    others = [x for x in operands if not isinstance(x, np.ndarray)]
-    if any(map(is_opencl, others)):
-        return "opencl"
-    return "cuda" if any(dlpack.gpu_index(x) is not None for x in others) else None
 
 
 def _taker(method: str, *operands: Any) -> Any:
@@ -78,7 +69,7 @@ def route(gufunc: Callable[[], np.ufunc], a: Any, b: Any, out: Any, /, **keyword
     operands = (a, b, *out) if isinstance(out, tuple) else (a, b, out)
     if taker := _taker("__tilewright_matmul__", *operands):
         return taker(a, b, out, **keywords)
-    holder = holder_of(*operands)
+    holder = dlpack.holder_of(*operands)
     if not holder and len(operands) == 3 and any(map(dlpack.is_foreign, operands)):
         return _through_dlpack(lambda *arrays: route(gufunc, *arrays, **keywords), *operands)
     if holder or chosen.device != "cpu":
@@ -103,7 +94,7 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
             raise TypeError(f"gemm: {name} must be a single number, not {type(factor).__name__}")
     if c is None and beta != 0:
         raise ValueError(f"gemm: beta is {beta}, but there is no c to scale")
-    chosen, holder = settings.current(), holder_of(a, b, c)
+    chosen, holder = settings.current(), dlpack.holder_of(a, b, c)
     if not holder and any(map(dlpack.is_foreign, (a, b, c))):
         return _through_dlpack(lambda a, b, c: gemm(a, b, c, alpha, beta), a, b, c)
     beta = 0 if beta == 0 else beta  # of whatever type, it only says that c is not read

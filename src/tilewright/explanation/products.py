@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from tilewright import contract, dlpack, products, settings
-from tilewright.devices import is_opencl
 from tilewright.explanation import cpu_products, rehearsal, stand_ins
 from tilewright.explanation.report import Explanation
 from tilewright.measure.launches import listening
@@ -39,9 +38,9 @@ def explain(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Explanation:
 
 
 def _device(*arrays: Any) -> str:
-    return products.holder_of(*arrays) or settings.current().device.partition(":")[0]
+    return dlpack.holder_of(*arrays) or settings.current().device.partition(":")[0]
 
 
 def _named(x: Any) -> str:
-    x = x if is_opencl(x) or dlpack.gpu_index(x) is not None else np.asarray(x)
+    x = x if dlpack.holder_of(x) else np.asarray(x)
     return f"{spell(tuple(x.shape))} {contract.dtype_name(x.dtype)}"

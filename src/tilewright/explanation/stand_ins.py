@@ -21,7 +21,7 @@ def untracked(x: Any) -> Any:
 
 def host_view(x: Any, writing: bool = False) -> Any:
     """NumPy's view of another library's array on the host. Anything else passes through."""
-    return x if is_opencl(x) or dlpack.gpu_index(x) is not None else dlpack.view(untracked(x), writing)
+    return x if dlpack.holder_of(x) else dlpack.view(untracked(x), writing)
 
 
 def moved(target: Any, operands: Sequence[Any] = ()) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from tilewright import dlpack, settings
 from tilewright.cpu.stencils import launch
 from tilewright.cuda import stencils as cuda
-from tilewright.devices import is_opencl, naming_the_extra
+from tilewright.devices import naming_the_extra
 from tilewright.expression import Form
 from tilewright.measure.events import phase
 from tilewright.opencl import stencils as opencl
@@ -61,13 +61,9 @@ def _load(device: str) -> None:
 def choose(arrays: Collection[Any]) -> Backend:
     """The back end for the user's arrays under the current settings."""
     chosen = settings.current()
-    foreign = [x for x in arrays if type(x) is not np.ndarray]
-    if chosen.device == "cpu" and not foreign:
+    if holder := dlpack.holder_of(*arrays):
+        return opencl.resident(list(arrays)) if holder == "opencl" else cuda.backend(list(arrays), chosen)
+    if chosen.device == "cpu":
         return launch
-    if any(map(is_opencl, foreign)):
-        return opencl.resident(list(arrays))
-    if chosen.device != "cpu" and not foreign:
-        _load(chosen.device)
-    if chosen.device.startswith("cuda") or any(dlpack.gpu_index(x) is not None for x in foreign):
-        return cuda.backend(list(arrays), chosen)
-    return launch if chosen.device == "cpu" else opencl.hosted(chosen.device)
+    _load(chosen.device)
+    return cuda.backend(list(arrays), chosen) if chosen.device.startswith("cuda") else opencl.hosted(chosen.device)

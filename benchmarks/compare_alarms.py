@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.suite.comparison import compare
+from tilewright.suite.comparison import compare, condense
 from tilewright.suite.results.folders import Fleet, gather
 
 SUITE = 'workloads = ["bandwidth", "product", "stencil"]\nrepeats = 9\n[sizes]\nproduct = [2048]\n'
@@ -28,7 +28,7 @@ def slowed(record):
 
 
 def alone(record):
-    return Fleet({record.host: [record]})
+    return Fleet({record.host: [condense(record)]})
 
 
 def calls(old, new):

@@ -7,7 +7,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from tilewright.cli import app
-from tilewright.suite.comparison import compare
+from tilewright.suite.comparison import compare, condense
 from tilewright.suite.results import folders
 from tilewright.suite.results.folders import Fleet
 from tilewright.suite.results.record import Load, Run, write
@@ -17,7 +17,7 @@ STEADY, SLOW = (100, 101, 99, 100), (80, 81, 79, 80)
 
 
 def fleet(*records):
-    return Fleet({each.host: [each] for each in records})
+    return Fleet({each.host: [condense(each)] for each in records})
 
 
 def between(old, new):

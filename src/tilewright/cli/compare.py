@@ -28,7 +28,8 @@ def compare(
 
     with refusing_bad_input():
         least = comparison.TOLERANCE if tolerance is None else tolerance
-        found = comparison.compare(folders.gather([old]), folders.gather([new]), least)
+        before, after = (folders.gather_as([x], lambda record, _: comparison.condense(record)) for x in (old, new))
+        found = comparison.compare(before, after, least)
     if as_json:
         print_json({"verdict": found.verdict.name.lower(), **dataclasses.asdict(found)})
     else:

@@ -8,7 +8,8 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, Literal
 
 from scipy.special import stdtrit
@@ -59,11 +60,42 @@ class Comparison:
 class _Measured:
     """A workload on one host."""
 
-    result: Result
+    result: Result  # without its runs
     logs: list[float]  # of each run's figure
 
 
-def compare(old: Fleet[Record], new: Fleet[Record], tolerance: float = TOLERANCE) -> Comparison:
+@dataclass
+class Check:
+    """As much of a record as a comparison needs."""
+
+    host: str
+    started: datetime
+    job_hosts: list[str]
+    complete: bool
+    was_disturbed: bool
+    measured: dict[str, _Measured]
+    verified: list[str]  # the names of the results that have a sound run
+    failed: set[str]  # and of those that have another
+    facts: dict[str, Any]  # of the machine and the suite, by dotted name
+
+
+def condense(record: Record) -> Check:
+    found = [_Measured(replace(x, runs=[]), list(map(math.log, x.figures))) for x in record.results]
+    found = [each for each in found if each.logs]
+    return Check(
+        host=record.host,
+        started=record.started,
+        job_hosts=record.job_hosts,
+        complete=record.complete,
+        was_disturbed=bool(too_busy(record)),
+        measured=_by_workload(found),
+        verified=[each.result.name for each in found],
+        failed={result.name for result in record.results if not all(map(result.is_sound, result.runs))},
+        facts=dict(_leaves(record.machine | {"suite": record.suite})),
+    )
+
+
+def compare(old: Fleet[Check], new: Fleet[Check], tolerance: float = TOLERANCE) -> Comparison:
     """Two single hosts are compared whatever their names. Otherwise each host is compared with itself."""
     if not 0 <= tolerance < 1:
         raise ValueError(f"the tolerance is a share from 0 to 1, such as {TOLERANCE}, not {tolerance}")
@@ -72,23 +104,22 @@ def compare(old: Fleet[Record], new: Fleet[Record], tolerance: float = TOLERANCE
     broken, same_sets, disturbed = [], not doubts, False
     for before, after in pairs:
         where = f"{after.host}: " if len(pairs) > 1 else ""
-        olds, news = _measured(before), _measured(after)
-        failed = {result.name for result in after.results if not all(map(result.is_sound, result.runs))}
-        broken += [where + x.name for x in before.results if x.name in failed and x.figures]
+        olds, news = before.measured, after.measured
+        broken += [where + name for name in before.verified if name in after.failed]
         alike = [name for name in olds if name in news and _terms(olds[name]) == _terms(news[name])]
         for name in alike:
             matched[name].append((olds[name], news[name]))
         if missing := [name for name in olds if name not in alike]:
             doubts.append(f"{where}not measured again in the same way: {', '.join(missing)}")
-        same_sets &= len(alike) == len(olds) == len(news) and not failed and before.complete and after.complete
-        for side, record in (("old", before), ("new", after)):
-            doubts += [f"{where}the {side} check is incomplete"] * (not record.complete)
-            if too_busy(record):
+        same_sets &= len(alike) == len(olds) == len(news) and not after.failed and before.complete and after.complete
+        for side, check in (("old", before), ("new", after)):
+            doubts += [f"{where}the {side} check is incomplete"] * (not check.complete)
+            if check.was_disturbed:
                 doubts.append(f"{where}other processes were busy during the {side} check")
                 disturbed = True
     risk = (1 - CONFIDENCE) / max(len(matched), 1)
     tolerance = 1 if disturbed else tolerance
-    is_virtual = any(("cpu.virtual", True) in _leaves(record.machine) for pair in pairs for record in pair)
+    is_virtual = any(check.facts.get("cpu.virtual") is True for pair in pairs for check in pair)
     wider = {"bandwidth": max(tolerance, VIRTUAL_BANDWIDTH_TOLERANCE)} if is_virtual else {}
     changes = [
         _change(name, hosts, risk, wider.get(hosts[0][1].result.kind, tolerance)) for name, hosts in matched.items()
@@ -99,24 +130,21 @@ def compare(old: Fleet[Record], new: Fleet[Record], tolerance: float = TOLERANCE
     return Comparison(len(pairs), changes, overall, broken, doubts, _machine_changes(pairs))
 
 
-def _pairs(old: Fleet[Record], new: Fleet[Record]) -> tuple[list[tuple[Record, Record]], list[str]]:
+def _pairs(old: Fleet[Check], new: Fleet[Check]) -> tuple[list[tuple[Check, Check]], list[str]]:
     for side, fleet in (("old", old), ("new", new)):
         if not fleet.records:
             raise ValueError("; ".join([f"the {side} side holds no record of a check", *fleet.unreadable[:1]]))
     doubts = [*old.unreadable, *new.unreadable]
     if len(old.records) == len(new.records) == 1:
         return [(old.records[0], new.records[0])], doubts
-    later = {record.host: record for record in new.records}
-    if gone := [record.host for record in old.records if record.host not in later]:
+    later = {check.host: check for check in new.records}
+    if gone := [check.host for check in old.records if check.host not in later]:
         doubts.append(f"no new record from {', '.join(gone)}")
-    return [(record, later[record.host]) for record in old.records if record.host in later], doubts
+    return [(check, later[check.host]) for check in old.records if check.host in later], doubts
 
 
-def _measured(record: Record) -> dict[str, _Measured]:
+def _by_workload(found: list[_Measured]) -> dict[str, _Measured]:
     """The cores were tested in the same rounds, so together they are one workload."""
-    found = [
-        _Measured(result, list(map(math.log, figures))) for result in record.results if (figures := result.figures)
-    ]
     named = {each.result.name: each for each in found if each.result.core is None}
     if cores := [each for each in found if each.result.core is not None]:
         rounds = zip(*(each.logs for each in cores), strict=False)
@@ -146,10 +174,10 @@ def _change(name: str, hosts: Sequence[tuple[_Measured, _Measured]], risk: float
     return change
 
 
-def _machine_changes(pairs: Sequence[tuple[Record, Record]]) -> list[str]:
+def _machine_changes(pairs: Sequence[tuple[Check, Check]]) -> list[str]:
     counts: Counter[str] = Counter()
     for pair in pairs:
-        before, after = (dict(_leaves(record.machine | {"suite": record.suite})) for record in pair)
+        before, after = (check.facts for check in pair)
         names = (name for name in before | after if before.get(name) != after.get(name))
         counts.update(f"{name}: {before.get(name, 'none')} -> {after.get(name, 'none')}" for name in names)
     return [text if len(pairs) == 1 else f"{text} ({count} of {len(pairs)} hosts)" for text, count in counts.items()]

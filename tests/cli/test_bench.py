@@ -11,7 +11,7 @@ import tilewright as tw
 from tilewright.cli import app
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, available
 from tilewright.measure import timing
-from tilewright.suite import bench
+from tilewright.suite import bench, trials
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +61,7 @@ def test_no_shape_runs_the_standard_products_behind_a_progress_bar(monkeypatch):
 
     def measure_a_small_one(case, after_round):
         asked.append(str(case))
-        return measure(bench.Case(8, 8, 8, case.dtype), after_round)
+        return measure(trials.Case(8, 8, 8, case.dtype), after_round)
 
     monkeypatch.setattr(bench, "measure", measure_a_small_one)
     done = run("", FORCE_COLOR="1", TTY_COMPATIBLE="1", TERM="xterm")
@@ -76,7 +76,7 @@ def off_by_one(a, b, out):
 @pytest.mark.parametrize("multiply", [off_by_one, lambda a, b, out: None], ids=["off by one", "unwritten"])
 @pytest.mark.parametrize(("option", "verdict"), [("", "WRONG"), ("--json", '"verified": false')])
 def test_a_wrong_result_exits_1(monkeypatch, multiply, option, verdict):
-    monkeypatch.setattr(bench, "matmul", multiply)
+    monkeypatch.setattr(trials, "matmul", multiply)
     done = run(f"60 50 40 {option}")
     assert done.exit_code == 1
     assert verdict in done.stdout
@@ -98,6 +98,7 @@ def refusal(arguments):
         ("8 8 8 --threads 0", "threads must be"),
         ("8 8 8 --arithmetic sloppy", "arithmetic must be"),
         ("9999999 9999999 9999999", "GiB of memory"),
+        pytest.param(f"{10**200} 8 {10**200}", "GiB of memory", id="beyond floats"),
     ],
 )
 def test_bad_input_exits_2_with_one_line(arguments, cause):

@@ -16,7 +16,7 @@ from tilewright.cpu.tiles import Tile
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS
 from tilewright.measure import timing
 from tilewright.measure.counters import Counts
-from tilewright.suite import counter_bench
+from tilewright.suite import counter_bench, trials
 from tilewright.suite.counter_bench import KNOWN_CASE, executed_operations, judge, known_plan
 
 
@@ -44,7 +44,7 @@ def made_up_counters(monkeypatch):
             counts.scaled = {"PAPI_TOT_INS": 0.5}
 
         monkeypatch.setattr(counter_bench, "counters", counters)
-        monkeypatch.setattr(counter_bench, "matmul", lambda *operands: calls.append(1))
+        monkeypatch.setattr(trials, "matmul", lambda *operands: calls.append(1))
 
     return install
 

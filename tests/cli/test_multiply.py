@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import tilewright as tw
 from tilewright import settings
 from tilewright.cli import app
-from tilewright.suite import files, multiply
+from tilewright.suite import files, memory
 
 
 @pytest.fixture(autouse=True)
@@ -146,7 +146,7 @@ def test_a_size_that_cannot_fit_is_refused_from_the_header(n):
 
 
 def test_the_result_counts_against_memory_and_mapped_inputs_do_not(monkeypatch):
-    monkeypatch.setattr(multiply, "available_memory", lambda: 1000)
+    monkeypatch.setattr(memory, "available_memory", lambda: 1000)
     np.save("row.npy", np.ones((1, 1000)))
     np.save("column.npy", np.ones((1000, 1)))
     assert "GiB of memory" in refusal("column.npy row.npy")
@@ -154,7 +154,7 @@ def test_the_result_counts_against_memory_and_mapped_inputs_do_not(monkeypatch):
 
 
 def test_a_writers_copy_counts_against_memory(monkeypatch):
-    monkeypatch.setattr(multiply, "available_memory", lambda: 1000)
+    monkeypatch.setattr(memory, "available_memory", lambda: 1000)
     np.save("a.npy", np.eye(10))
     assert [run(f"a.npy a.npy -o {name}").exit_code for name in ("c.npy", "c.mat")] == [0, 2]
 

@@ -16,7 +16,8 @@ from tilewright.machine import launch
 from tilewright.measure.display import duration
 from tilewright.suite import bench as cpu_bench
 from tilewright.suite import counter_bench, device_bench, stencil_bench
-from tilewright.suite.bench import ROUNDS, STANDARD_CASES, Case, Result
+from tilewright.suite.bench import ROUNDS, STANDARD_CASES, Result
+from tilewright.suite.trials import Case
 
 _DTYPES = ("float32", "float64")
 

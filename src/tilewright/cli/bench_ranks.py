@@ -12,8 +12,8 @@ from tilewright.cli.status import FAILED, refusing_bad_input
 from tilewright.distributed.groups import world
 from tilewright.measure.display import duration
 from tilewright.suite import distributed_bench
-from tilewright.suite.bench import Case
 from tilewright.suite.distributed_bench import Result
+from tilewright.suite.trials import Case
 
 
 def bench(cases: Callable[[], list[Case]], stencil: str | None, options: dict[str, Any], as_json: bool) -> None:

@@ -11,40 +11,10 @@ from tilewright.cpu.paths import counting_paths
 from tilewright.cpu.peak import peak_workload
 from tilewright.machine import cores, processor
 from tilewright.machine.blas import numpy_blas
-from tilewright.machine.memory import available_memory
 from tilewright.measure.timing import time_in_turns
-from tilewright.measure.verification import verify
-from tilewright.products import matmul
+from tilewright.suite.trials import Case, Trial
 
 ROUNDS = 7
-
-
-@dataclass(frozen=True)
-class Case:
-    """An m x k matrix times a k x n matrix."""
-
-    m: int
-    n: int
-    k: int
-    dtype: str
-
-    def __str__(self) -> str:
-        return f"{self.m}x{self.k} @ {self.k}x{self.n} {self.dtype}"
-
-    @property
-    def operations(self) -> int:
-        return 2 * self.m * self.n * self.k
-
-    def operands(self) -> tuple[np.ndarray, np.ndarray]:
-        """Standard normal data. Refuses at once a case that cannot fit in memory with two results."""
-        needed = (self.m * self.k + self.k * self.n + 2 * self.m * self.n) * np.dtype(self.dtype).itemsize
-        if needed > (available := available_memory()):
-            raise MemoryError(f"{self} needs {needed / 2**30:.1f} GiB of memory, and {available / 2**30:.1f} are free")
-        random = np.random.default_rng()
-        a, b = (random.standard_normal(shape, np.dtype(self.dtype)) for shape in ((self.m, self.k), (self.k, self.n)))
-        return a, b
-
-
 STANDARD_CASES = (Case(175, 150, 225, "float64"), Case(2048, 2048, 2048, "float64"), Case(8192, 8192, 8192, "float32"))
 
 
@@ -83,14 +53,14 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Res
     """Run the case under the current settings, with NumPy on as many threads."""
     chosen = settings.current()
     threads, isa = chosen.threads or cores.default_threads(), processor.this_processor().instruction_set(chosen.isa)
-    a, b = case.operands()
-    ours, theirs = (np.full((case.m, case.n), np.nan, case.dtype) for _ in range(2))
+    a, b, c = trial = Trial.of(*case.operands())
+    theirs = c.copy()
     spin, spin_operations, *_ = peak_workload(isa, a.dtype, threads)
-    rivals = {"ours": lambda: matmul(a, b, ours), "numpy": lambda: a.dot(b, theirs), "peak": spin}
+    rivals = {"ours": trial.run, "numpy": lambda: a.dot(b, theirs), "peak": spin}
     with threadpoolctl.threadpool_limits(threads), settings.config(threads=threads), counting_paths() as paths:
         timings = time_in_turns(rivals, ROUNDS, after_round)
         numpy_threads = numpy_blas()["threads"]
-    rate, peak = case.operations / timings["ours"].median / 1e9, spin_operations / min(timings["peak"].samples) / 1e9
+    rate, peak = case.gflops(timings["ours"].median), spin_operations / min(timings["peak"].samples) / 1e9
     return Result(
         case=case,
         threads=threads,
@@ -102,9 +72,9 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Res
         effective=chosen.arithmetic != "classical",
         peak_gflops=peak,
         share_of_peak=rate / peak,
-        numpy_gflops=case.operations / timings["numpy"].median / 1e9,
+        numpy_gflops=case.gflops(timings["numpy"].median),
         numpy_threads=numpy_threads,
         ratio_to_numpy=timings["numpy"].median / timings["ours"].median,
         paths=paths,
-        verified=verify(a, b, ours),
+        verified=trial.is_right(c),
     )

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from tilewright import settings
 from tilewright.cpu import plan
 from tilewright.cpu.direct import Sweep
@@ -16,8 +14,7 @@ from tilewright.cpu.tiles import Tile
 from tilewright.machine.processor import this_processor
 from tilewright.measure import timing
 from tilewright.measure.counters import Counts, counters
-from tilewright.products import matmul
-from tilewright.suite.bench import Case
+from tilewright.suite.trials import Case, Trial
 
 KNOWN_CASE, TOLERANCE = Case(175, 150, 225, "float64"), 0.05
 OPERATIONS, INSTRUCTIONS, CYCLES = "PAPI_FP_OPS", "PAPI_TOT_INS", "PAPI_TOT_CYC"
@@ -86,7 +83,7 @@ def judge(counted: int, executed: int) -> Verdict:
 
 
 def calibrate() -> Calibration:
-    run = _product(KNOWN_CASE)
+    run = Trial.of(*KNOWN_CASE.operands()).run
     with settings.config(threads=1, arithmetic="classical"):
         executed = executed_operations(known_plan(hot=True))
         for _ in range(known_plan(hot=False).patience + 2):  # until the fitted kernel has replaced the general one
@@ -103,8 +100,8 @@ def measure(case: Case, calibration: Calibration) -> Rates | None:
     """Count the case under the current settings, apart from its timing and from NumPy's turns."""
     if calibration.verdict == "no hardware counters":
         return None
-    run = _product(case)
-    _repeat(run)  # touches the result, and compiles what is not yet compiled
+    run = Trial.of(*case.operands()).run
+    _repeat(run)  # compiles what is not yet compiled
     counts, calls = _count(run, CYCLES, INSTRUCTIONS, *[OPERATIONS] * calibration.trusted)
     operations, instructions, cycles = (counts.get(name) for name in (OPERATIONS, INSTRUCTIONS, CYCLES))
     return Rates(
@@ -116,11 +113,6 @@ def measure(case: Case, calibration: Calibration) -> Rates | None:
         scaled=counts.scaled,
         reasons=counts.reasons,
     )
-
-
-def _product(case: Case) -> Callable[[], object]:
-    (a, b), c = case.operands(), np.empty((case.m, case.n), case.dtype)
-    return lambda: matmul(a, b, c)
 
 
 def _repeat(run: Callable[[], object]) -> int:

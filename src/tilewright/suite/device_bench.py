@@ -9,8 +9,8 @@ import numpy as np
 
 from tilewright import settings
 from tilewright.measure.timing import Timing
-from tilewright.measure.verification import verify
-from tilewright.suite.bench import ROUNDS, Case
+from tilewright.suite.bench import ROUNDS
+from tilewright.suite.trials import Case, Trial
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Dev
     on_cuda = chosen.device.startswith("cuda")
     kind, peer = (CudaResult, "cublas") if on_cuda else (OpenclResult, "numpy")
     arithmetic = chosen.arithmetic if on_cuda else "classical"
-    a, b = case.operands()
-    c = np.empty((case.m, case.n), case.dtype)
+    a, b, c = trial = Trial.of(*case.operands())
     _, path = phases.time_phases(a, b, c, chosen)  # compiles, and touches memory
     c.fill(np.nan)
     rounds = []
@@ -78,9 +77,9 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Dev
         kernel_seconds=kernel,
         copy_out_seconds=copy_out,
         spread=timings["kernel"].spread,
-        gflops=case.operations / kernel / 1e9,
-        gflops_with_copies=case.operations / (copy_in + kernel + copy_out) / 1e9,
+        gflops=case.gflops(kernel),
+        gflops_with_copies=case.gflops(copy_in + kernel + copy_out),
         effective=arithmetic != "classical",
-        verified=verify(a, b, c),
-        **{f"{peer}_gflops": case.operations / theirs / 1e9, f"ratio_to_{peer}": theirs / kernel},
+        verified=trial.is_right(c),
+        **{f"{peer}_gflops": case.gflops(theirs), f"ratio_to_{peer}": theirs / kernel},
     )

@@ -16,7 +16,7 @@ from tilewright.machine import cores
 from tilewright.measure.timing import Timing
 from tilewright.measure.verification import verify
 from tilewright.suite import bench
-from tilewright.suite.bench import Case
+from tilewright.suite.trials import Case
 
 ROUNDS = 3
 _LEAST_SECONDS, _MOST_ROUNDS = 0.2, 100  # a quick product gets more rounds
@@ -88,7 +88,7 @@ def _measure(
         samples=timing.samples,
         seconds=timing.median,
         spread=timing.spread,
-        gflops=case.operations / timing.median / 1e9,
+        gflops=case.gflops(timing.median),
         effective=chosen.arithmetic != "classical",
         ranks=tuple(Rank(*place, *times[1:]) for place, times in zip(places, medians, strict=True)),
         verified=verified,

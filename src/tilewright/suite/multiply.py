@@ -4,7 +4,6 @@ import dataclasses
 import enum
 import math
 import time
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,12 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.contract import NotOfferedError
-from tilewright.machine.memory import available_memory
 from tilewright.measure.shapes import Shape, product_shape
 from tilewright.suite import files
 from tilewright.suite.files.stored import ROUNDING_ADVICE, Array, DecimalMark, Stored
+from tilewright.suite.memory import require_memory
+
+_JOB = "the product, with dense matrices,"
 
 
 class Precision(enum.StrEnum):
@@ -43,12 +44,12 @@ def multiply_files(
     shape = product_shape(left.shape, right.shape)
     dtype = _product_dtype(left.dtype, right.dtype, precision)
     files.check_writable(output, shape, dtype)
-    _check_memory(left.memory + right.memory + _working_memory((left, right), shape, dtype, output))
+    require_memory(left.memory + right.memory + _working_memory((left, right), shape, dtype, output), _JOB)
 
     a, b = left.load(), right.load()
     if (a.dtype, b.dtype) != (left.dtype, right.dtype):
         dtype = _product_dtype(a.dtype, b.dtype, precision)
-        _check_memory(_working_memory((a, b), shape, dtype, output))
+        require_memory(_working_memory((a, b), shape, dtype, output), _JOB)
     if not precision:
         _check_exact(a, dtype, a_name)
         _check_exact(b, dtype, b_name)
@@ -83,12 +84,6 @@ def _working_memory(operands: tuple[Stored | Array, ...], shape: Shape, dtype: n
         values += math.prod(shape) + sum(math.prod(each.shape) for each in operands)
     finite_flags = math.prod(shape)
     return values * dtype.itemsize + finite_flags + files.writing_memory(output, shape, dtype)
-
-
-def _check_memory(needed: int) -> None:
-    if needed > (available := available_memory()):
-        need, have = (Decimal(size) / 2**30 for size in (needed, available))  # a header can overflow a float
-        raise MemoryError(f"the dense matrices need {need:.3g} GiB of memory, but {have:.3g} GiB is available")
 
 
 def _check_exact(array: Array, dtype: np.dtype[Any], name: str) -> None:

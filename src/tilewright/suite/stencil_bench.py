@@ -10,11 +10,11 @@ import numpy as np
 
 from tilewright import settings
 from tilewright.machine import cores
-from tilewright.machine.memory import available_memory
 from tilewright.measure.timing import time_in_turns
 from tilewright.stencils import stencil
 from tilewright.suite.bench import ROUNDS
 from tilewright.suite.bench import machine_summary as machine_summary
+from tilewright.suite.memory import require_memory
 
 _WINDOW = 8  # the side of each piece of an iterated grid that is verified
 
@@ -133,8 +133,7 @@ def steps_are_right(function: Callable[..., Any], start: np.ndarray, steps: int,
 def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Result:
     """Run the case under the current settings."""
     points, size = math.prod(case.shape), np.dtype(case.dtype).itemsize
-    if (needed := 5 * points * size) > (available := available_memory()):
-        raise MemoryError(f"{case} needs {needed / 2**30:.1f} GiB of memory, and {available / 2**30:.1f} are free")
+    require_memory(5 * points * size, case)
     function, x, y = _FUNCTIONS[case.name], case.grid(), case.grid()
     ours = stencil(function)
 

@@ -6,7 +6,8 @@ from multiprocessing import Pipe
 import numpy as np
 import pytest
 
-from tilewright.suite.check import burn_in, child, children, hosts, on_cpu, plan, session, suites
+from tilewright.suite import trials
+from tilewright.suite.check import burn_in, child, children, hosts, plan, session, suites
 from tilewright.suite.check.sampling import Order
 from tilewright.suite.results.record import Run
 
@@ -33,18 +34,18 @@ def test_every_workload_verifies_and_sees_a_corrupted_result(perform, name):
 
 
 def test_one_bit_that_flips_in_a_later_call_is_seen(perform, monkeypatch):
-    real, calls = on_cpu.matmul, itertools.count()
+    real, calls = trials.matmul, itertools.count()
 
     def flipping(a, b, c):
         real(a, b, c).view(np.int32)[17, 5] ^= next(calls) > 0
 
-    monkeypatch.setattr(on_cpu, "matmul", flipping)
+    monkeypatch.setattr(trials, "matmul", flipping)
     assert perform("product/float32/64").reason.startswith("1 of 4096 values differ")
 
 
 def test_a_call_that_stops_doing_its_work_is_seen(perform, monkeypatch):
-    real, calls = on_cpu.matmul, itertools.count()
-    monkeypatch.setattr(on_cpu, "matmul", lambda *arrays: next(calls) or real(*arrays))
+    real, calls = trials.matmul, itertools.count()
+    monkeypatch.setattr(trials, "matmul", lambda *arrays: next(calls) or real(*arrays))
     assert perform("product/float32/64").status == "wrong"
 
 

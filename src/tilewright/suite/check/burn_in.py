@@ -19,11 +19,11 @@ from tilewright.machine import gpus
 from tilewright.machine.memory import available_memory
 from tilewright.measure.verification import verify
 from tilewright.products import gemm
-from tilewright.suite.check.on_cpu import BEYOND_ROUNDING, operands
 from tilewright.suite.check.on_devices import open_device
 from tilewright.suite.check.sampling import Order, expect_same
 from tilewright.suite.check.schema import memory_bytes
 from tilewright.suite.results.record import Reading, Run
+from tilewright.suite.trials import BEYOND_ROUNDING
 
 _BURST_SECONDS, _LONGEST_BURST = 1.0, 256
 _READINGS, _LONGEST_GAP = 300, 60  # about so many in all, but never more seconds apart than this
@@ -48,14 +48,14 @@ def burn(order: Order, tell: Callable[[Reading | None], object]) -> Run:
     result, parameters = order.result, order.result.parameters
     device: Any
     device, room = (_Cpu(), available_memory()) if result.device == "cpu" else open_device(result.device, "float32")
-    a, b = operands(parameters["size"], parameters["dtype"])
+    a, b, c = order.trial()
     count = max(1, min(memory_bytes(parameters["memory"], room), room) // a.nbytes - _OTHER_MATRICES)
     copies = []
     with ThreadPoolExecutor(result.threads) as pool:  # Many threads reach every NUMA node. A GPU is one thread's.
         for copy in (pool.map if result.threads else map)(device.upload, itertools.repeat(a, count)):
             copies.append(copy)
             tell(None)
-    y, c, sense, sensed = device.upload(b), np.empty_like(a), _sensors(result.device), dict[str, Any]()
+    y, sense, sensed = device.upload(b), _sensors(result.device), dict[str, Any]()
 
     def burst(x: Any, length: int) -> float:
         """Leaves the sum in `c`, and returns the seconds of one product."""

@@ -8,21 +8,14 @@ import numpy as np
 
 from tilewright.cpu.peak import peak_workload
 from tilewright.machine.processor import this_processor
-from tilewright.measure.verification import verify
-from tilewright.products import matmul
 from tilewright.stencils import index, stencil
-from tilewright.suite import bench, stencil_bench
+from tilewright.suite import stencil_bench
 from tilewright.suite.check.plan import STENCILS
 from tilewright.suite.check.sampling import Order, repeat, samples, taken
 from tilewright.suite.results.record import Run
+from tilewright.suite.trials import BEYOND_ROUNDING
 
-BEYOND_ROUNDING = "the product's error is more than rounding can explain"
 _PIECE = 1 << 16  # elements that are verified at a time
-
-
-@functools.lru_cache(1)
-def operands(side: int, dtype: str) -> tuple[np.ndarray, np.ndarray]:
-    return bench.Case(side, side, side, dtype).operands()
 
 
 def peak(order: Order) -> Run:
@@ -63,17 +56,14 @@ def bandwidth(order: Order) -> Run:
 def product(order: Order) -> Run:
     if order.result.core is not None:
         os.sched_setaffinity(0, {order.result.core})
-    a, b = operands(order.result.parameters["size"], order.result.parameters["dtype"])
-    c = np.full_like(a, np.nan)
-    return repeat(order, lambda: matmul(a, b, c), lambda: taken(c), lambda c: verify(a, b, c), BEYOND_ROUNDING)
+    trial = order.trial()
+    return repeat(order, trial.run, lambda: taken(trial.c), trial.is_right, BEYOND_ROUNDING)
 
 
 def steps(order: Order) -> Run:
     name, side, count, dtype = (order.result.parameters[key] for key in ("stencil", "size", "steps", "dtype"))
-    function, start = (
-        getattr(stencil_bench, name),
-        stencil_bench.Case(name, (side,) * STENCILS[name][0], count, dtype).grid(),
-    )
+    function = getattr(stencil_bench, name)
+    start = stencil_bench.Case(name, (side,) * STENCILS[name][0], count, dtype).grid()
     ours, last = stencil(function), dict[str, np.ndarray]()
 
     def call() -> None:

@@ -8,10 +8,9 @@ import numpy as np
 
 from tilewright import settings
 from tilewright.devices import naming_the_extra
-from tilewright.measure.verification import verify
-from tilewright.suite.check.on_cpu import BEYOND_ROUNDING, operands
 from tilewright.suite.check.sampling import Order, expect_same, repeat, taken
 from tilewright.suite.results.record import Run
+from tilewright.suite.trials import BEYOND_ROUNDING
 
 _MOST_SAMPLES = 16
 
@@ -35,10 +34,8 @@ def open_device(name: str, dtype: str) -> tuple[Any, int]:
 
 def product(order: Order) -> Run:
     """The samples are the kernel's."""
-    parameters = order.result.parameters
-    device, _ = open_device(order.result.device, parameters["dtype"])
-    a, b = operands(parameters["size"], parameters["dtype"])
-    c = np.full_like(a, np.nan)
+    device, _ = open_device(order.result.device, order.result.parameters["dtype"])
+    a, b, c = trial = order.trial()
 
     def once() -> dict[str, float]:
         z = device.upload(c)  # so that a kernel which does nothing cannot find the last result in this memory
@@ -49,7 +46,7 @@ def product(order: Order) -> Run:
         return {"copy_in": copy_in, "kernel": kernel, "copy_out": copy_out}
 
     once()
-    order.verify(verified := taken(c), lambda c: verify(a, b, c), BEYOND_ROUNDING)
+    order.verify(verified := taken(c), trial.is_right, BEYOND_ROUNDING)
     rounds: list[dict[str, float]] = []
     began = time.perf_counter()
     while not rounds or (len(rounds) < _MOST_SAMPLES and time.perf_counter() - began < order.seconds):

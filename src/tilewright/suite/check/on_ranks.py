@@ -7,10 +7,10 @@ import numpy as np
 from tilewright import settings
 from tilewright.distributed import transfers
 from tilewright.distributed.groups import world
-from tilewright.suite import bench, distributed_bench
-from tilewright.suite.check.on_cpu import BEYOND_ROUNDING
+from tilewright.suite import distributed_bench
 from tilewright.suite.check.sampling import Order, WrongResult, failure
 from tilewright.suite.results.record import Run
+from tilewright.suite.trials import BEYOND_ROUNDING, Case
 
 _SAMPLES = 8
 _TRIPS = {"latency": 50, "link": 1}  # in a sample
@@ -66,7 +66,7 @@ def products(order: Order) -> list[Run]:
     side, dtype, isa = (order.result.parameters[key] for key in ("size", "dtype", "isa"))
     try:
         with settings.config(device="cpu", arithmetic="classical", isa=isa):
-            measured = distributed_bench.measure(bench.Case(side, side, side, dtype))
+            measured = distributed_bench.measure(Case(side, side, side, dtype))
     except Exception as error:  # The group raises it on every rank.
         return [failure(error), failure(error)]
     runs = []

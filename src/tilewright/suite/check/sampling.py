@@ -1,5 +1,6 @@
 """Time a call again and again, and hold every sample's result to the first, which is verified in full."""
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from tilewright.measure.timing import mean_seconds
 from tilewright.suite.check.load import as_text
 from tilewright.suite.results.record import INJECTED, Result, Run
+from tilewright.suite.trials import Case, Trial
 
 _SAMPLES = 8  # in a run, if its calls are short enough
 
@@ -23,6 +25,11 @@ def failure(error: Exception) -> Run:
     return Run("wrong", text) if isinstance(error, WrongResult) else Run("failed", f"{type(error).__name__}: {text}")
 
 
+@functools.lru_cache(1)
+def _operands(side: int, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    return Case(side, side, side, dtype).operands()
+
+
 @dataclass
 class Order:
     """One run, as a child is asked for it."""
@@ -30,6 +37,10 @@ class Order:
     result: Result
     seconds: float
     inject_fault: bool = False
+
+    def trial(self) -> Trial:
+        """For a result that is a product."""
+        return Trial.of(*_operands(self.result.parameters["size"], self.result.parameters["dtype"]))
 
     def verify(self, values: np.ndarray, is_right: Callable[[np.ndarray], Any], cause: str) -> None:
         if self.inject_fault:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 JOB_NAME = "tilewright"
 PATIENCE_SECONDS = 120
-# Such variables choose which jobs a command sees, and one that is not listed is taken to have ended.
-_FILTERS = ("SQUEUE_", "SINFO_", "SCANCEL_")
+# Most of these choose which jobs a command sees, and one that is not listed is taken to have ended. The last makes
+# qsub pass over the #PBS lines, so that any host would answer for the one that they name.
+_UNWANTED_VARIABLES = ("SQUEUE_", "SINFO_", "SCANCEL_", "PBS_QSTAT_", "PBS_DPREFIX")
 
 
 class Node(NamedTuple):
@@ -59,7 +60,7 @@ class Scheduler(ABC):
 def run(*command: str, script: bytes = b"", folder: Path | None = None) -> subprocess.CompletedProcess[bytes]:
     if not shutil.which(command[0]):
         raise FileNotFoundError(f"{command[0]} is not on the path")
-    variables = {name: value for name, value in environ.items() if not name.startswith(_FILTERS)}
+    variables = {name: value for name, value in environ.items() if not name.startswith(_UNWANTED_VARIABLES)}
     try:
         return subprocess.run(
             command, input=script, cwd=folder, env=variables, capture_output=True, timeout=PATIENCE_SECONDS

@@ -3,10 +3,15 @@
 import re
 import shutil
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.suite.schedulers.base import JOB_NAME, Node, Scheduler, ask, program, quoted, run
+
+_HOST = "resources_available.host"
+# -C changes what counts as a directive.
+_MOVES_THE_JOB = re.compile(r"^-C|(^|^-l|,)\s*(?i:select|nodes|host)\s*=")
 
 
 class _Pbs(Scheduler):
@@ -33,21 +38,24 @@ class _Pbs(Scheduler):
         return [f"#PBS {option}" for option in options]
 
     def launcher(self, count: int) -> str:
-        """The node file may name a host once for each of its processors."""
+        """The node file may name a host once for each of its processors. Open MPI would fill the first host first."""
         return (
             """hosts=$(mktemp) && trap 'rm -f "$hosts"' EXIT && uniq "$PBS_NODEFILE" >"$hosts" &&\n"""
-            f'{quoted(program("mpiexec"))} -n {count} -machinefile "$hosts" --bind-to none'
+            f'{quoted(program("mpiexec"))} -n {count} -machinefile "$hosts" --map-by node --bind-to none'
         )
+
+    def listing(self) -> dict[str, dict[str, str]]:
+        return _stanzas(ask("pbsnodes", "-a"))
 
     def nodes(self) -> dict[str, Node]:
         found = {}
-        for name, facts in _stanzas(ask("pbsnodes", "-a")).items():
+        for name, facts in self.listing().items():
             state = facts.get("state", "")
             is_dead = bool(re.search("down|unknown|stale|unresolvable", state, re.IGNORECASE))
             amounts = (facts.get(resource, "") for resource in self.resources)
             sound = (each if re.fullmatch(r"[1-9][0-9]*[a-z]*", each) else "" for each in amounts)
-            node = Node(name, state if is_dead or "offline" in state else "", is_dead, *sound)
-            host = facts.get("resources_available.host", "")
+            node = Node(name, state if is_dead or re.search("offline|maintenance", state) else "", is_dead, *sound)
+            host = facts.get(_HOST, "")
             found[name] = node._replace(host=host) if re.fullmatch(r"[\w.-]+", host) else node
         return found
 
@@ -56,16 +64,27 @@ class _Pbs(Scheduler):
         listing = _stanzas(ask("qstat", "-f", *jobs, harmless=("Unknown Job Id", "Job has finished")))
         by_number = {re.sub(r"^Job Id: *|\..*", "", name): facts.get("job_state") for name, facts in listing.items()}
         states = {job: by_number.get(job.partition(".")[0], "F") for job in jobs}
-        return {job: state in ("R", "S") for job, state in states.items() if state not in ("C", "E", "F")}
+        return {job: state in ("R", "S", "U") for job, state in states.items() if state not in ("C", "E", "F")}
 
     def refuse_options(self, options: Sequence[str]) -> None:
-        if moved := next((each for each in options if re.search(r"(^|^-l|,)(select|nodes|host)=", each)), None):
+        if moved := next(filter(_MOVES_THE_JOB.search, options), None):
             raise ValueError(f"the option {moved} would choose other hosts than those given")
 
 
 class PbsPro(_Pbs):
     signature = "pbs_version"
     resources = tuple(f"resources_available.{name}" for name in ("ncpus", "ngpus", "mem"))
+
+    def listing(self) -> dict[str, dict[str, str]]:
+        """A host whose virtual nodes differ in state shows none. The job needs them all, so it takes all theirs."""
+        hosts = super().listing()
+        if mixed := [facts for facts in hosts.values() if facts.get("state") == "<various>"]:
+            states = defaultdict(set)
+            for facts in _stanzas(ask("pbsnodes", "-av")).values():
+                states[facts.get(_HOST)].add(facts.get("state", ""))
+            for facts in mixed:
+                facts["state"] = ",".join(sorted(states[facts.get(_HOST)]))
+        return hosts
 
     def placement(self, nodes: Sequence[Node]) -> list[str]:
         """The scheduler compares `host` whole with a node's resource of that name, which may lack the domain."""

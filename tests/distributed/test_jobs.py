@@ -61,6 +61,20 @@ def test_a_failure_ends_the_job_wherever_the_others_wait(mishap, other, status, 
     assert message in done.stderr
 
 
+def test_under_mpi4pys_runner_a_bare_exit_ends_the_job():
+    script = """if True:
+        from mpi4py import MPI
+        from tilewright import distributed
+        distributed.lifetime.GRACE_SECONDS = 0.1
+        if distributed.rank == 1:
+            raise SystemExit(3)
+        MPI.COMM_WORLD.recv()
+    """
+    done = run_command("mpi", 2, [sys.executable, "-m", "mpi4py", "-c", script])
+    assert done.returncode == 3
+    assert "rank 1 exited with status 3" in done.stderr
+
+
 def test_a_caught_exit_is_no_failure_and_a_program_may_finalise_its_library(transport):
     finalise = {
         "mpi": "from mpi4py import MPI; MPI.Finalize()",

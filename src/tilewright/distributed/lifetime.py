@@ -86,11 +86,15 @@ class _NotedExit(SystemExit):
     """Python tells exit handlers no status. But it reads that of an uncaught exit when no frame is left."""
 
     def __getattribute__(self, name: str) -> Any:
-        global _status
         value = super().__getattribute__(name)
         if name == "code" and (frame := inspect.currentframe()) and not frame.f_back:
-            _status = value % 256 if isinstance(value, int) else int(value is not None)
+            _note_exit(value)
         return value
+
+
+def _note_exit(code: object) -> None:
+    global _status
+    _status = code % 256 if isinstance(code, int) else int(code is not None)
 
 
 def _watch_the_program() -> None:
@@ -109,6 +113,20 @@ def _watch_the_program() -> None:
 
     sys.excepthook, sys.exit = report_and_abort, note_and_leave
     atexit.register(_leave)
+    if runner := sys.modules.get("mpi4py.run"):
+        _listen_to(runner)
+
+
+def _listen_to(runner: Any) -> None:
+    """`python -m mpi4py` sees even a bare SystemExit. But it aborts only after `_leave` has stopped waiting."""
+    tell = runner.set_abort_status
+
+    def note_and_tell(ending: Any) -> None:
+        if isinstance(ending, SystemExit):
+            _note_exit(ending.code)
+        tell(ending)
+
+    runner.set_abort_status = note_and_tell
 
 
 def _leave() -> None:

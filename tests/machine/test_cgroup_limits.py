@@ -83,3 +83,20 @@ def test_version_1_memory_limit(tree, used, left):
         "v1/memory/job/memory.stat": "inactive_file 1\ntotal_inactive_file 50",
     }
     assert available_memory(tree("4:memory:/job\n0::/", HYBRID, files)) == left
+
+
+@pytest.mark.parametrize(("high", "most", "left"), [(800, "max", 700), (800, 1000, 700), ("max", 1000, 900)])
+def test_the_limit_at_which_a_group_is_stalled_counts(tree, high, most, left):
+    files = {"cg/job/memory.high": high, "cg/job/memory.max": most, "cg/job/memory.current": 100}
+    assert available_memory(tree("0::/job", VERSION_2, files)) == left
+
+
+def test_a_version_1_container_is_bound_by_a_limit_above_its_branch(tree):
+    files = {
+        "cg/memory.limit_in_bytes": 2**63 - 4096,
+        "cg/memory.usage_in_bytes": 100,
+        "cg/memory.stat": "hierarchical_memory_limit 1000\ntotal_inactive_file 0",
+    }
+    assert (
+        available_memory(tree("4:memory:/pod/box", "33 1 0:29 /pod/box /cg ro - cgroup none rw,memory", files)) == 900
+    )

@@ -1,26 +1,11 @@
-"""The manual's examples run, its commands are understood, and its links lead somewhere."""
+"""The manual's Python examples run, and its links lead somewhere."""
 
 import re
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-import typer.main
-
-from tilewright.cli import app
-
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def pages_with(language):
-    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+from manual import PAGES, blocks, pages_with
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
@@ -33,16 +18,6 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     (script := tmp_path / "page.py").write_text("\n".join(examples))
     done = subprocess.run([sys.executable, "-W", "error", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.parametrize("page", pages_with("sh"))
-def test_the_commands_of_a_page_are_understood(page):
-    commands = typer.main.get_command(app).commands
-    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
-        words = shlex.split(line.partition(" > ")[0], comments=True)
-        if "tilewright" in words:
-            name, *arguments = words[words.index("tilewright") + 1 :]
-            commands[name].make_context(name, arguments)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -44,7 +44,7 @@ def made_up_counters(monkeypatch):
             counts.scaled = {"PAPI_TOT_INS": 0.5}
 
         monkeypatch.setattr(counter_bench, "counters", counters)
-        monkeypatch.setattr(trials, "matmul", lambda *operands: calls.append(1))
+        monkeypatch.setattr(trials, "matmul", lambda *operands: calls.append(tw.matmul(*operands)))
 
     return install
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,7 @@ def test_the_status_is_the_verdicts_with_or_without_floors(tmp_path, records, st
     ("arguments", "cause"),
     [
         (["nowhere"], "nowhere: No such file"),
+        (["no\x1b[2Jwhere"], r"no\x1b[2Jwhere: No such file"),
         (["-o", "nowhere/page.html"], "there is no folder"),
         (["-o", "x.check.json"], "name another file"),
         (["-o", "same", "--csv", "same"], "name another file"),
@@ -70,8 +72,21 @@ def test_bad_input_is_named_and_nothing_is_lost(tmp_path, monkeypatch, arguments
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def report_to(output, folder, **variables):
+    """In a process whose output is buffered, as a user's is."""
+    command = [Path(sys.executable).with_name("tilewright"), "report", store(folder, record(result(), host="\u65e5"))]
+    variables = os.environ | {"PYTHONUNBUFFERED": ""} | variables
+    with open(output, "w") as file:
+        done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True, env=variables)
+    return done.returncode, done.stderr
+
+
 def test_a_full_disk_under_standard_output_is_one_line(tmp_path):
-    command = [Path(sys.executable).with_name("tilewright"), "report", store(tmp_path, record(result()))]
-    with open("/dev/full", "w") as full:
-        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert (done.returncode, done.stderr) == (2, "tilewright: [Errno 28] No space left on device\n")
+    assert report_to("/dev/full", tmp_path) == (2, "tilewright: [Errno 28] No space left on device\n")
+
+
+def test_neither_a_closed_pipe_nor_a_narrow_locale_changes_the_verdict_or_loses_the_page(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert report_to(writer, tmp_path, PYTHONIOENCODING="latin-1") == (0, "")
+    assert (tmp_path / "report.html").exists()

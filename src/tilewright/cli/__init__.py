@@ -1,5 +1,6 @@
 """The `tilewright` command: one module for each subcommand, which only parses and prints."""
 
+import io
 import sys
 
 import typer
@@ -24,6 +25,8 @@ app.command(context_settings=submit.CONTEXT)(submit.submit)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot spell is no reason to fail.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with refusing_bad_input():  # such as a full disk under standard output
             app()

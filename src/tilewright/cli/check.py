@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilewright.cli.output import AsJson, print_lines
+from tilewright.cli.output import AsJson, echo, print_lines
 from tilewright.cli.status import refusing_bad_input
 from tilewright.machine import launch
 from tilewright.measure.display import text_table
@@ -57,7 +57,7 @@ def check(
     def show(done: session.Session) -> None:
         with suppress(OSError):  # The output may be on the disk that is full.
             if as_json:
-                typer.echo(record.encode(done.record), nl=False)
+                echo(record.encode(done.record).rstrip())
             else:
                 print_lines(*_summary(done.record, done.path))
 
@@ -86,8 +86,7 @@ def load_suite(given: dict[str, Any]) -> "Suite":
 
 
 def _say(text: str) -> None:
-    with suppress(OSError):
-        print_lines(text, err=True)
+    print_lines(text, err=True)
 
 
 def _summary(record: "Record", path: Path) -> list[str]:

@@ -53,6 +53,6 @@ def _report(files: "Outputs", as_json: bool) -> int:
         print_lines(exports.as_text(assessment))
     written = True
     for line, succeeded in files.write(assessment):
-        typer.echo(line if succeeded else f"tilewright: {line}", err=as_json or not succeeded)
+        print_lines(line if succeeded else f"tilewright: {line}", err=as_json or not succeeded)
         written &= succeeded
     return assessment.verdict.value or (0 if written else BAD_INPUT)

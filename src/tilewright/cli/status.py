@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import typer
 
+from tilewright.cli.output import print_lines
+
 FAILED = 1
 BAD_INPUT = 2
 
@@ -16,5 +18,5 @@ def refusing_bad_input(quietly: bool = False) -> Iterator[None]:
         yield
     except (ValueError, OSError, MemoryError) as error:
         if not quietly:
-            typer.echo(f"tilewright: {' '.join(str(error).split()) or 'out of memory'}", err=True)
+            print_lines(f"tilewright: {' '.join(str(error).split()) or 'out of memory'}", err=True)
         raise typer.Exit(BAD_INPUT) from None

@@ -1,6 +1,9 @@
 import dataclasses
+import os
 import re
 from pathlib import Path
+
+import records
 
 from tilewright.suite.check import suites
 from tilewright.suite.check.schema import WORKLOADS
@@ -13,6 +16,15 @@ def test_a_real_record_of_version_1_still_opens_and_passes():
     assert verdict.findings(found) == []
     assert {result.kind for result in found.results} == {*WORKLOADS, "burn-in"}
     assert suites.parse(found.suite).floors == {result.name: result.floor for result in found.results if result.floor}
+
+
+def test_bytes_that_are_not_utf_8_are_spelled_out_wherever_they_are(tmp_path):
+    def made(name):
+        machine, load = {"variables": {"OMP_PLACES": name}}, record.Load(0, {name: 1})
+        return records.record(machine=machine, load=load, site=record.Site(name, {}, [name]), command=[name])
+
+    record.write(made(os.fsdecode(b"caf\xe9")), tmp_path / "record")
+    assert record.read(tmp_path / "record") == made(r"caf\udce9")
 
 
 def test_every_field_is_documented():

@@ -39,14 +39,9 @@ def watch() -> Load:
     other_cores, after, shares = meter.other_cores(), _process_seconds(), defaultdict[str, float](float)
     elapsed = time.monotonic() - began
     for pid, (name, seconds) in after.items():
-        shares[as_text(name)] += (seconds - before.get(pid, ("", 0))[1]) / elapsed
+        shares[name] += (seconds - before.get(pid, ("", 0))[1]) / elapsed
     busiest = sorted(shares, key=shares.__getitem__, reverse=True)[:_NAMED]
     return Load(other_cores or 0, {name: round(shares[name], 2) for name in busiest if shares[name] >= _NOTABLE})
-
-
-def as_text(name: str) -> str:
-    """Names and arguments may hold bytes that are not UTF-8, which JSON cannot carry."""
-    return name.encode(errors="backslashreplace").decode()
 
 
 def _process_seconds() -> dict[int, tuple[str, float]]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tilewright.measure.timing import mean_seconds
-from tilewright.suite.check.load import as_text
 from tilewright.suite.results.record import INJECTED, Result, Run
 from tilewright.suite.trials import Case, Trial
 
@@ -21,7 +20,7 @@ class WrongResult(Exception):
 
 
 def failure(error: Exception) -> Run:
-    text = as_text(" ".join(str(error).split())[:500])
+    text = " ".join(str(error).split())[:500]
     return Run("wrong", text) if isinstance(error, WrongResult) else Run("failed", f"{type(error).__name__}: {text}")
 
 

@@ -49,9 +49,9 @@ class Session:
     def __init__(self, request: Request, say: Callable[[str], object]) -> None:
         self.request, self.suite, self.say = request, request.suite, say
         self.record = Record(
-            host=load.as_text(request.host or socket.gethostname()),
+            host=request.host or socket.gethostname(),
             started=datetime.now(UTC),
-            command=list(map(load.as_text, sys.argv)),
+            command=list(sys.argv),
             suite=self.suite.data(),
             reportable=self.suite.reportable,
             cores=cores.usable_cores(),
@@ -148,7 +148,7 @@ class Session:
         try:
             record.write(self.record, self.path)
         except OSError as error:
-            self.record.complete, self.record.stopped_by = False, load.as_text(f"it could not be saved: {error}")
+            self.record.complete, self.record.stopped_by = False, f"it could not be saved: {error}"
         self._saved = self.elapsed
 
     def _run_family(self, family: list[Result]) -> None:

@@ -151,7 +151,19 @@ class _Heading:
 
 
 def encode(record: Record) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(_as_text(msgspec.to_builtins(record))), indent=1) + b"\n"
+
+
+def _as_text(data: Any) -> Any:
+    """Names, arguments and variables may hold bytes that are not UTF-8, which JSON cannot carry."""
+    match data:
+        case str():
+            return data.encode(errors="backslashreplace").decode()
+        case dict():
+            return {_as_text(key): _as_text(value) for key, value in data.items()}
+        case list() | tuple():
+            return list(map(_as_text, data))
+    return data
 
 
 def write(record: Record, path: Path) -> None:

@@ -1,6 +1,7 @@
 """NumPy's and MATLAB's files."""
 
 import io
+import struct
 import tracemalloc
 
 import numpy as np
@@ -55,6 +56,20 @@ def test_a_file_cut_short_anywhere_is_refused(tmp_path, suffix):
 def test_the_only_numeric_variable_is_read(tmp_path, value, expected):
     savemat(tmp_path / "m.mat", {"title": "text", "x": value, "options": {"n": 1}}, do_compression=True)
     np.testing.assert_array_equal(read(tmp_path / "m.mat"), expected, strict=True)
+
+
+def test_strings_and_tables_in_a_saved_workspace_are_passed_over(tmp_path):
+    def element(kind, data):
+        return struct.pack("II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    def array(kind, *parts):
+        return element(14, element(6, struct.pack("II", kind, 0)) + b"".join(parts))
+
+    handle = array(13, element(5, struct.pack("ii", 6, 1)), element(1, b""), element(6, bytes(24)))
+    opaque = [array(17, element(1, x[:3]), element(1, b"MCOS"), element(1, x), handle) for x in (b"string", b"table")]
+    savemat(file := io.BytesIO(), {"x": [[1.5, 2]]}, do_compression=True)
+    (tmp_path / "m.mat").write_bytes(file.getvalue()[:128] + b"".join(opaque) + file.getvalue()[128:])
+    assert read(tmp_path / "m.mat").tolist() == [[1.5, 2]]
 
 
 def test_doubles_that_matlab_stored_as_bytes_are_doubles(tmp_path):

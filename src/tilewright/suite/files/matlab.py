@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def inspect(source: Source) -> Stored:
     from scipy import io, sparse
 
     with _reading(source.path) as file:
-        listed = io.whosmat(file)
+        listed = _variables(file)
     # SciPy gives a name with underscores in front to MATLAB's own records.
     numeric = {name: (shape, kind) for name, shape, kind in listed if kind in DTYPES and not name.startswith("__")}
     name = _choose(list(numeric), source)
@@ -49,6 +49,17 @@ def write(file: BinaryIO, array: Array) -> None:
     from scipy import io
 
     io.savemat(file, {"C": array})
+
+
+def _variables(file: BinaryIO) -> Any:
+    """The name, shape and class of each, but for objects such as strings and tables."""
+    from scipy.io import matlab
+
+    try:
+        return matlab.whosmat(file)
+    except TypeError:  # An object has no shape. Passing over it is only possible with the whole file in memory.
+        alone = (each for name, each in matlab.varmats_from_mat(file) if name != "None")
+        return [variable for each in alone for variable in matlab.whosmat(each)]
 
 
 def _choose(names: list[str], source: Source) -> str:

@@ -65,6 +65,7 @@ def test_a_change_is_called_when_it_is_sure_and_large(old, new, unit, call):
         (record(result("a", STEADY)), "not measured again in the same way: b"),
         (record(result("a", STEADY), result("b", SLOW, parameters={"n": 2})), "in the same way: b"),
         (record(result("a", STEADY), result("b", STEADY), complete=False), "the new check is incomplete"),
+        (record(result("a", STEADY), result("b", STEADY), result("c", runs=[Run("wrong")])), "not verified before: c"),
     ],
 )
 def test_unlike_sets_have_no_overall_score_and_no_pass(new, doubt):

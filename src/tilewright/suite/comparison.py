@@ -106,6 +106,8 @@ def compare(old: Fleet[Check], new: Fleet[Check], tolerance: float = TOLERANCE) 
         where = f"{after.host}: " if len(pairs) > 1 else ""
         olds, news = before.measured, after.measured
         broken += [where + name for name in before.verified if name in after.failed]
+        if unsound := sorted(after.failed.difference(before.verified)):
+            doubts.append(f"{where}wrong or failing, and not verified before: {', '.join(unsound)}")
         alike = [name for name in olds if name in news and _terms(olds[name]) == _terms(news[name])]
         for name in alike:
             matched[name].append((olds[name], news[name]))

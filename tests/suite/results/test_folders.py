@@ -16,10 +16,12 @@ def test_a_hosts_newest_record_speaks_for_it_and_silent_hosts_are_named(tmp_path
     store(tmp_path, record(result(), host="n10"))
     newer = store(tmp_path, record(host="n10", started=datetime(2028, 1, 1, tzinfo=UTC), job_hosts=["n10", "n11"]))
     odd = store(tmp_path, record(result(), host="../n2"))
+    (tmp_path / f"._n10{folders.SUFFIX}").write_bytes(b"\0\5\26\7Mac OS X")
     (tmp_path / folders.EXPECTED).write_text("n10\n# n12 is away\n")
     folders.expect(tmp_path, ["n9"])
     fleet = folders.gather([tmp_path, tmp_path])
     assert (fleet.records, fleet.silent, len(fleet.histories["n10"])) == ([odd, newer], ["n9", "n11"], 2)
+    assert fleet.unreadable == []
 
 
 @pytest.mark.parametrize(

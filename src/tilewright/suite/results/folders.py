@@ -71,7 +71,7 @@ def gather_as(paths: Sequence[Path], keep: Callable[[Record, Path], Kept]) -> Fl
     files: dict[Path, Path] = {}
     for path in paths:
         with storage.naming(path):
-            inside = [path] if path.is_file() else sorted(x for x in path.iterdir() if x.name.endswith(SUFFIX))
+            inside = [path] if path.is_file() else sorted(filter(_is_record, path.iterdir()))
         files |= {file.resolve(): file for file in inside}
         fleet.expected |= _expected(path)
         if not inside:
@@ -86,6 +86,11 @@ def gather_as(paths: Sequence[Path], keep: Callable[[Record, Path], Kept]) -> Fl
     for history in fleet.histories.values():
         history.sort(key=lambda each: each.started)
     return fleet
+
+
+def _is_record(file: Path) -> bool:
+    """A copy made by macOS puts a hidden `._` file beside each one."""
+    return file.name.endswith(SUFFIX) and not file.name.startswith("._")
 
 
 def _expected(folder: Path) -> set[str]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from tilewright.measure.display import counted
 from tilewright.suite.report import peers, shortfalls
 from tilewright.suite.report.hosts import Host, condense, holders
-from tilewright.suite.report.wording import count, moment, number, some
+from tilewright.suite.report.wording import moment, number, some
 from tilewright.suite.results import folders
 from tilewright.suite.results.verdict import Finding, Verdict, worst
 
@@ -40,15 +41,15 @@ class Assessment:
         tally = Counter(host.verdict for host in self.hosts)
         states = {"failed": Verdict.FAILED, "undecided": Verdict.UNDECIDED, "passed": Verdict.PASSED}
         counts = {words: tally[state] for words, state in states.items()} | {"sent nothing": len(self.silent)}
-        parts = [f"{count(hosts, 'host')} {words}" for words, hosts in counts.items() if hosts]
+        parts = [f"{counted(hosts, 'host')} {words}" for words, hosts in counts.items() if hosts]
         if len(self.hosts) == 1 and not self.silent:
             (host,) = self.hosts
             said = "could not be judged" if host.verdict is Verdict.UNDECIDED else host.verdict.name.lower()
             parts = [f"{host.name} {said}"]
         if self.unreadable:
-            parts.append(f"{count(len(self.unreadable), 'record')} unreadable")
+            parts.append(f"{counted(len(self.unreadable), 'record')} unreadable")
         if self.empty:
-            parts.append(f"{count(len(self.empty), 'folder')} empty")
+            parts.append(f"{counted(len(self.empty), 'folder')} empty")
         return ", ".join(parts)
 
     @property

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from tilewright.measure.display import visible
+from tilewright.measure.display import counted, visible
 from tilewright.suite.report.drawing import INK, SERIES, Chart, drawing
 from tilewright.suite.report.peers import Group, Workload
-from tilewright.suite.report.wording import count, number
+from tilewright.suite.report.wording import number
 
 MOMENTS = 240  # in a curve: more than that are not seen
 NAMED_CURVES = 4
@@ -86,7 +86,7 @@ def scalings(group: Group) -> Iterator[Chart]:
     for (unit, dtype), points in series.items():
         counts, figures = np.array(sorted(points)).T
         ideal = figures[0] * counts / counts[0]
-        caption = f"On {count(int(counts[-1]), 'thread')}, {figures[-1] / ideal[-1]:.0%} of perfect scaling."
+        caption = f"On {counted(int(counts[-1]), 'thread')}, {figures[-1] / ideal[-1]:.0%} of perfect scaling."
         chart = Chart("Thread scaling", caption, [("c0", "━", dtype or "measured"), ("muted", "╌", "perfect")])
         with drawing(chart, "threads", visible(unit)) as axes:
             axes.plot(counts, ideal, "--", color=INK["muted"], linewidth=1)
@@ -147,7 +147,7 @@ def _curves(chart: Chart, unit: str, curves: list[tuple[str, np.ndarray]]) -> Ch
             axes.plot(times / scale, values, ".-" if len(times) < 20 else "-", color=INK[colour], linewidth=1.2)
             chart.legend.append((colour, "━", host))
     if others:
-        chart.legend.append(("muted", "▒", f"the range of {count(len(others), 'other host')}"))
+        chart.legend.append(("muted", "▒", f"the range of {counted(len(others), 'other host')}"))
         chart.caption = "The named hosts went wrong, or ended with the lowest rates."
     elif len(named) == 1:
         values = named[0][1][:, 1]

@@ -8,9 +8,10 @@ from typing import Any
 import tomli_w
 
 from tilewright import storage
+from tilewright.measure.display import counted
 from tilewright.suite.report.assessment import Assessment
 from tilewright.suite.report.peers import Group, Workload
-from tilewright.suite.report.wording import count, some
+from tilewright.suite.report.wording import some
 from tilewright.suite.results.verdict import Verdict
 
 MARGIN = 0.9  # of the slowest healthy speed, so that tomorrow's noise does not fail a sound host
@@ -50,7 +51,7 @@ def _sole_group(assessment: Assessment) -> Group:
 def _mixture(groups: list[Group]) -> str | None:
     if len(groups) > 1:
         kinds = [f"{group.hardware} ({some([host.name for host in group.hosts], 1)})" for group in groups[:3]]
-        return f"it has {count(len(groups), 'kind')} of hardware, such as {'; '.join(kinds)}"
+        return f"it has {counted(len(groups), 'kind')} of hardware, such as {'; '.join(kinds)}"
     first, *others = groups[0].hosts
     for host in others:
         ours, theirs = _settings(first.record.suite), _settings(host.record.suite)

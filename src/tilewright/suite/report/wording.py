@@ -16,9 +16,5 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names) if len(names) <= most + 1 else f"{', '.join(names[:most])} and {len(names) - most} more"
 
 
-def count(things: int, noun: str) -> str:
-    return f"{things} {noun}{'' if things == 1 else 's'}"
-
-
 def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

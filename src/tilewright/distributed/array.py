@@ -100,14 +100,13 @@ class DistributedArray:
         """The whole array on rank 0, and None on the others."""
         if profiles and not in_call():
             return call("gather", workloads.transfer, DistributedArray.gather, (self,), {})
-        group, whole = self.group, None
+        group = self.group
 
-        def prepare() -> tuple[Any, ...]:
-            nonlocal whole
-            whole = np.empty(self.shape, self.dtype) if group.rank == 0 else None
-            return self.shape, self.dtype, self.origin
+        def make() -> tuple[NDArray[Any] | None, tuple[Any, ...]]:
+            return None if group.rank else np.empty(self.shape, self.dtype), (self.shape, self.dtype, self.origin)
 
-        alike("gather", "the array", group.agree("gather", prepare))
+        whole, arrays = group.prepare("gather", make)
+        alike("gather", "the array", arrays)
         with group.moving("gather"):
             if whole is None:
                 transfers.wait([group.send(self.local, 0)])

@@ -66,20 +66,19 @@ def fromfunction(
 
 def created(operation: str, group: Group, shape: Any, block: Callable[[Region], NDArray[Any]]) -> DistributedArray:
     """An array of which each rank makes its own block. A failure on any rank is raised on all."""
-    made = []
 
-    def make() -> tuple[tuple[int, ...], np.dtype[Any]]:
+    def make() -> tuple[DistributedArray, tuple[Any, ...]]:
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         if not lengths or min(lengths) < 0:
             raise ValueError(f"{operation}: a shape needs at least one axis and no negative length, not {lengths}")
         local = numbers(operation, block(layout.layout_of(lengths, group.size).region(group.rank)))
-        made.append(DistributedArray(group, lengths, local))
-        return lengths, local.dtype
+        return DistributedArray(group, lengths, local), (lengths, local.dtype)
 
-    shapes, dtypes = zip(*group.agree(operation, make), strict=True)
+    array, forms = group.prepare(operation, make)
+    shapes, dtypes = zip(*forms, strict=True)
     alike(operation, "the shape", shapes)
     alike(operation, "the dtype", dtypes)
-    return made[0]
+    return array
 
 
 def numbers(operation: str, x: Any) -> NDArray[Any]:

@@ -86,8 +86,7 @@ def stencil(
     work = replace(
         work, traced=replace(work.traced, form=placed.form), scalars=placed.scalars(work.scalars, inner, model.shape)
     )
-    own: list[Explanation] = []
-    group.agree("explain", lambda: own.append(_own(group, describe(work))))
+    own, _ = group.prepare("explain", lambda: (_own(group, describe(work)), None))
     windows = ", ".join(spell(extent(part.window)) for part in rim)
     return Explanation(
         f"{call} of {spell(model.shape)}",
@@ -100,5 +99,5 @@ def stencil(
         grid=layout.grid,
         copies=[Copy("transfer", f"in each round, rank {group.rank} gathers windows of {windows}")] if rim else [],
         plans=[cuts],
-        local=own[0],
+        local=own,
     )

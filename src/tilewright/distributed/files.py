@@ -18,15 +18,16 @@ from tilewright.distributed.groups import group_of
 
 def load(path: str | os.PathLike[str], *, comm: Any = None) -> DistributedArray:
     """The array in a .npy file, in native byte order."""
-    group, opened = group_of(comm), []
+    group = group_of(comm)
 
-    def open_file() -> tuple[str, tuple[int, ...]]:
+    def open_file() -> tuple[np.ndarray, tuple[Any, ...]]:
         with storage.naming(Path(path)):
-            opened.append(storage.map_npy(Path(path)))
-        return os.fspath(path), opened[0].shape
+            mapped = storage.map_npy(Path(path))
+        return mapped, (os.fspath(path), mapped.shape)
 
-    alike("load", "the path and shape", group.agree("load", open_file))
-    whole, native = opened[0], opened[0].dtype.newbyteorder("=")
+    whole, files = group.prepare("load", open_file)
+    alike("load", "the path and shape", files)
+    native = whole.dtype.newbyteorder("=")
     return created("load", group, whole.shape, lambda region: whole[layout.slices(region)].astype(native, order="C"))
 
 

@@ -25,6 +25,7 @@ from tilewright.measure import program
 from tilewright.measure.events import phase
 
 Value = TypeVar("Value")
+Kept = TypeVar("Kept")
 
 _FORWARDING_SECONDS = 0.3  # MPICH's launcher drops whatever output it has not passed on when it hears of an abort.
 _HEAD_BYTES = 1024  # A note goes as its length and as much as fits in these, and then the rest if there is any.
@@ -91,6 +92,17 @@ class Group:
                     raised.add_note(f"(found on rank {rank} of {self.size})")
                 raise raised
         return [note.value for note in notes]
+
+    def prepare(self, operation: str, make: Callable[[], tuple[Kept, Value]]) -> tuple[Kept, list[Value]]:
+        """As `agree`, but `make` returns a pair: what this rank keeps, and what it tells the others."""
+        made: list[Any] = []
+
+        def check() -> Any:
+            made.extend(make())
+            return made[1]
+
+        told = self.agree(operation, check)
+        return made[0], told
 
     @contextmanager
     def moving(self, operation: str) -> Iterator["Deferred"]:

@@ -17,11 +17,11 @@ Region: TypeAlias = tuple[range, ...]  # a box of global indices
 class Layout:
     cuts: tuple[tuple[int, ...], ...]  # for each axis, where its blocks start, and then its length
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(cuts[-1] for cuts in self.cuts)
 
-    @property
+    @functools.cached_property
     def grid(self) -> tuple[int, ...]:
         """How many blocks lie along each axis. Ranks take them in C order."""
         return tuple(len(cuts) - 1 for cuts in self.cuts)

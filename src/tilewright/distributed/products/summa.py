@@ -20,9 +20,8 @@ from tilewright.distributed.transfers import Transfer
 
 def agreed(group: Group, a: Any, b: Any, refusal: str | None) -> tuple[Space, Block]:
     """The product's space and this rank's block of zeros for the result, once every rank's checks have passed."""
-    made: list[Any] = []
 
-    def prepare() -> tuple[Form, Form, str, str]:
+    def make() -> tuple[tuple[Space, Block], tuple[Form, Form, str, str]]:
         if refusal:
             raise TypeError(refusal)
         for x in (a, b):
@@ -34,13 +33,12 @@ def agreed(group: Group, a: Any, b: Any, refusal: str | None) -> tuple[Space, Bl
         forms = Form(a.shape, a.dtype), Form(b.shape, b.dtype)
         space = Space.of(*forms)
         region = layout.layout_of(space.c.shape, group.size).region(group.rank) if space.c.shape else ()
-        made.extend((space, Block(np.zeros(layout.extent(region), space.sums), region)))
-        return *forms, a.origin, b.origin
+        return (space, Block(np.zeros(layout.extent(region), space.sums), region)), (*forms, a.origin, b.origin)
 
-    for name, values in zip("ABAB", zip(*group.agree("matmul", prepare), strict=True), strict=True):
+    made, operands = group.prepare("matmul", make)
+    for name, values in zip("ABAB", zip(*operands, strict=True), strict=True):
         alike("matmul", name, values)
-    space, c = made
-    return space, c
+    return made
 
 
 def multiply(group: Group, a: Any, b: Any, refusal: str | None = None) -> Any:

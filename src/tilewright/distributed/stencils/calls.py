@@ -51,21 +51,22 @@ def _agreed(
     describe: Callable[[Work], tuple[dict[str, Any], Any]],
 ) -> tuple[Work, list[Any]]:
     """`describe` gives what must be alike on all ranks, and something that may differ. Each rank's is returned."""
-    made: list[Work] = []
-    origins: dict[str, str] = {}
 
-    def check() -> tuple[dict[str, Any], Any]:
-        made.append(work := prepare(functools.partial(_block, model, origins)))
+    def make() -> tuple[Work, tuple[dict[str, Any], Any]]:
+        origins: dict[str, str] = {}
+        work = prepare(functools.partial(_block, model, origins))
         (digest, used), (facts, own) = _summary(work.form), describe(work)
         names = [work.names[number] for number in work.traced.scalars]
         common = {"the shape": model.shape, "the list of dtypes": work.form.inputs, "the stencil": digest}
-        return common | facts | {f"the scalar {names[n]}": repr(work.scalars[n]) for n in used} | origins, own
+        scalars = {f"the scalar {names[n]}": repr(work.scalars[n]) for n in used}
+        return work, (common | facts | scalars | origins, own)
 
-    facts, owns = zip(*model.group.agree(operation, check), strict=True)
+    work, told = model.group.prepare(operation, make)
+    facts, owns = zip(*told, strict=True)
     if facts.count(facts[0]) < len(facts):
         for what in facts[0]:
             alike(operation, what, [each.get(what) for each in facts])
-    return made[0], list(owns)
+    return work, list(owns)
 
 
 @functools.lru_cache(512)

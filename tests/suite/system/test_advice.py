@@ -51,3 +51,4 @@ def test_a_sound_or_an_unreadable_machine_gets_no_advice():
     assert advise(SOUND) == []
     assert advise(changed("cpu", governor="powersave", frequency_driver="intel_pstate")) == []
     assert advise({section: {"error": "hidden"} for section in SOUND}) == []
+    assert advise(changed("variables", OPENBLAS_CORETYPE="Haswell") | {"blas": {"error": "hidden"}}) == []

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from tilewright import settings
 from tilewright.machine import cores, hardware
@@ -15,6 +14,8 @@ from tilewright.machine.cgroups import ROOT, read
 from tilewright.machine.memory import available_memory
 from tilewright.machine.processor import this_processor
 from tilewright.suite.check.schema import Suite
+from tilewright.suite.system import sections
+from tilewright.suite.system.sections import Machine
 
 _VENDORS = {"0x10de": "cuda", "0x1002": "opencl", "0x8086": "opencl"}  # NVIDIA, AMD and Intel, on the PCI bus
 _DISPLAY, _AMD_INSTINCT = "0x03", ("0x1002", "0x12")  # PCI classes
@@ -37,7 +38,7 @@ class Host:
     is_cramped: bool = False  # whether memory is too short for such an array, so that `stream_bytes` is less
 
 
-def survey(suite: Suite, machine: dict[str, Any], ranks: int = 0, root: Path = ROOT) -> Host:
+def survey(suite: Suite, machine: Machine, ranks: int = 0, root: Path = ROOT) -> Host:
     chosen = settings.current()
     for tuning in suite.peak.values():
         this_processor().instruction_set(tuning.isa)
@@ -77,9 +78,9 @@ def floor_devices(suite: Suite) -> list[str]:
     return [each[0] for each in found if each and (suite.devices is None or each[1] in suite.devices)]
 
 
-def _devices(suite: Suite, machine: dict[str, Any], root: Path) -> tuple[dict[str, bool], dict[str, str]]:
-    listed: dict[str, Any] = {name: machine[name] if isinstance(machine[name], list) else [] for name in _CHOOSERS}
-    others = [each for each in listed["opencl"] if each["type"] != "cpu" and "nvidia" not in each["platform"].lower()]
+def _devices(suite: Suite, machine: Machine, root: Path) -> tuple[dict[str, bool], dict[str, str]]:
+    listed = {name: sections.listed(machine, name) for name in _CHOOSERS}
+    others = [each for each in sections.accelerators(machine, "opencl") if "nvidia" not in each["platform"].lower()]
     gpus, on_the_bus = {"cuda": listed["cuda"], "opencl": others}, _cards(root)
     names, unusable = [], {}
     for name in suite.devices or ("cpu", *gpus):
@@ -88,7 +89,7 @@ def _devices(suite: Suite, machine: dict[str, Any], root: Path) -> tuple[dict[st
             continue
         found = gpus[name] or (listed[name] if suite.devices else [])
         names += [each["device"] for each in found] or ([f"{name}:0"] if suite.devices else [])
-        error = machine[name]["error"] if isinstance(machine[name], dict) else ""
+        error = sections.error(machine, name)
         hidden = len(gpus[name]) < min([on_the_bus[name], *_chosen(name)])
         if hidden or (error and (name == "cuda" or on_the_bus[name])):  # CUDA is asked only if its driver is there
             cause = error or f"its driver shows {len(gpus[name])}"

@@ -14,6 +14,7 @@ import numpy as np
 from tilewright.suite.results import verdict
 from tilewright.suite.results.record import Record, Result
 from tilewright.suite.results.verdict import Finding, Verdict
+from tilewright.suite.system.sections import accelerators, facts
 
 Fact = TypeVar("Fact")
 
@@ -50,7 +51,7 @@ class Host:
     @property
     def hardware(self) -> str:
         """Memory and settings are left out: a host that has lost a module must be compared with those that have not."""
-        cpu, cards = self.section("cpu"), self.gpus
+        cpu, cards = facts(self.record.machine, "cpu"), self.gpus
         sockets = f"{cpu['sockets']} x " if cpu.get("sockets") not in (None, 1) else ""
         cores = f", {cpu['cores']} cores" if cpu.get("cores") else ""
         gpus = "".join(f", {cards.count(name)} x {name}" for name in sorted(set(cards)))
@@ -58,22 +59,15 @@ class Host:
 
     @property
     def gpus(self) -> list[str]:
-        return self._devices("cuda") or self._devices("opencl")
-
-    def section(self, name: str) -> dict[str, Any]:
-        return found if isinstance(found := self.record.machine.get(name), dict) else {}
-
-    def _devices(self, section: str) -> list[str]:
-        found: Any = self.record.machine.get(section)
-        devices = [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
-        return [str(each.get("name")) for each in devices if each.get("type") != "cpu"]
+        machine = self.record.machine
+        return [str(each.get("name")) for each in accelerators(machine, "cuda") or accelerators(machine, "opencl")]
 
 
-def holders(hosts: Iterable[Host], facts: Callable[[Host], Iterable[Fact]]) -> dict[Fact, list[str]]:
+def holders(hosts: Iterable[Host], facts_of: Callable[[Host], Iterable[Fact]]) -> dict[Fact, list[str]]:
     """Each fact once, with the names of the hosts that have it. The commonest comes first."""
     names = defaultdict(list)
     for host in hosts:
-        for fact in facts(host):
+        for fact in facts_of(host):
             names[fact].append(host.name)
     return dict(sorted(names.items(), key=lambda pair: -len(pair[1])))
 

@@ -16,7 +16,7 @@ from tilewright.suite.report import charts, wording
 from tilewright.suite.report.assessment import Assessment
 from tilewright.suite.report.hosts import Host, holders, scores
 from tilewright.suite.report.peers import Entry, Group, Workload
-from tilewright.suite.system import prose
+from tilewright.suite.system import prose, sections
 
 MOST_GROUPS = 12  # that get a section each
 MOST_CHARTS = 40  # on the page, beyond the first few of each group
@@ -131,9 +131,7 @@ def _differences(hosts: list[Host]) -> dict[str, list[tuple[str, list[str]]]]:
 
 def _settings(machine: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, keys in _TELLING.items():
-        section = machine.get(name)
-        for part in section if isinstance(section, list) else [section]:
-            facts = part if isinstance(part, dict) else {}
+        for facts in sections.listed(machine, name) or [sections.facts(machine, name)]:
             title = facts.get("device") if name == "cuda" else prose.TITLES.get(name, name.capitalize())
             for key, value in facts.items():
                 if value is None or (keys and key not in keys):

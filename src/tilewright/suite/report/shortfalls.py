@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright.suite.report.hosts import Host
 from tilewright.suite.results.record import HUGE
+from tilewright.suite.system.sections import facts
 
 _MEMORY = "GiB of memory"
 _FIRMWARE = 0.02  # of the memory: what it keeps differs a little, and one module of 32 is more
@@ -16,7 +17,7 @@ def find(hosts: list[Host]) -> Iterator[tuple[Host, str]]:
     """Each host that has less of something than another kind with its CPU, which is at least as common as its own."""
     held: defaultdict[tuple[str, str], list[tuple[float, Host]]] = defaultdict(list)
     for host in hosts:
-        if model := host.section("cpu").get("model"):
+        if model := facts(host.record.machine, "cpu").get("model"):
             for what, amount in _amounts(host).items():
                 if isinstance(amount, int | float):
                     held[str(model), what].append((amount, host))
@@ -29,7 +30,7 @@ def find(hosts: list[Host]) -> Iterator[tuple[Host, str]]:
 
 
 def _amounts(host: Host) -> dict[str, Any]:
-    memory = host.section("memory").get("total_bytes")
+    memory = facts(host.record.machine, "memory").get("total_bytes")
     return {
         "usable cores": host.record.cores,
         "threads used": max((x.result.threads for x in host.measures if x.result.threads), default=None),

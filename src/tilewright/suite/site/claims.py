@@ -4,11 +4,10 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from tilewright.suite.system.prose import size
+from tilewright.suite.system.sections import Machine, accelerators, facts, listed
 
-Machine = dict[str, Any]
 Check = Callable[[str, Machine], object]  # gives what was detected, if that differs
 
 _SIZE = re.compile(r"(?:(\d+) ?x ?)?(\d+(?:\.\d+)?) ?([KMGT])(?:i?B(?:ytes?)?)?\b", re.IGNORECASE)
@@ -34,15 +33,6 @@ def disagreements(fields: dict[str, str], machine: Machine) -> list[str]:
         if name in fields and (detected := check(fields[name][:300], machine)):
             found.append(f"{name} says {fields[name]!r}, but this machine has {detected}")
     return found
-
-
-def _fact(machine: Machine, section: str, name: str) -> Any:
-    return (machine.get(section) or {}).get(name)
-
-
-def _listed(machine: Machine, section: str) -> list[dict[str, Any]]:
-    """A section that could not be read lists nothing."""
-    return found if isinstance(found := machine.get(section), list) else []
 
 
 def _numbers(text: str) -> list[float]:
@@ -80,12 +70,12 @@ def _other_chip(claim: str, detected: str) -> bool:
 
 
 def _cpu_name(claim: str, machine: Machine) -> object:
-    detected = _fact(machine, "cpu", "model") or ""
+    detected = facts(machine, "cpu").get("model") or ""
     return _other_chip(claim, detected) and _other_chip(claim.partition(",")[0], detected) and detected
 
 
 def _count(things: str, per: str | None, claim: str, machine: Machine) -> object:
-    total, groups = _fact(machine, "cpu", things), _fact(machine, "cpu", per) if per else 1
+    total, groups = facts(machine, "cpu").get(things), facts(machine, "cpu").get(per) if per else 1
     if not (total and groups and (numbers := _numbers(claim))):
         return None
     detected = math.ceil(total / groups)  # Only some cores of a hybrid chip have two threads.
@@ -98,24 +88,24 @@ def _megahertz(claim: str) -> float | None:
 
 
 def _top_clock(claim: str, machine: Machine) -> object:
-    claimed, detected = _megahertz(claim), _fact(machine, "cpu", "max_mhz")
+    claimed, detected = _megahertz(claim), (cpu := facts(machine, "cpu")).get("max_mhz")
     if not (claimed and detected) or math.isclose(claimed, detected, rel_tol=0.05):
         return None
-    hides_boost = _fact(machine, "cpu", "frequency_driver") == "acpi-cpufreq" and _fact(machine, "cpu", "boost")
+    hides_boost = cpu.get("frequency_driver") == "acpi-cpufreq" and cpu.get("boost")
     return not (hides_boost and detected < claimed) and f"a top clock of {detected} MHz"
 
 
 def _base_clock(claim: str, machine: Machine) -> object:
-    claimed, top = _megahertz(claim), _fact(machine, "cpu", "max_mhz")
-    if claimed and (named := re.search(r"@ (\d+\.\d+)GHz", _fact(machine, "cpu", "model") or "")):
+    claimed, top = _megahertz(claim), facts(machine, "cpu").get("max_mhz")
+    if claimed and (named := re.search(r"@ (\d+\.\d+)GHz", facts(machine, "cpu").get("model") or "")):
         return not math.isclose(claimed, float(named[1]) * 1000, rel_tol=0.02) and f"a base clock of {named[1]} GHz"
     return claimed and top and claimed > 1.05 * top and f"a top clock of {top} MHz"
 
 
 def _cache(level: str, claim: str, machine: Machine) -> object:
     """A size may be that of one cache, of a chip's, or of the machine's."""
-    caches = [cache for cache in _listed(machine, "caches") if cache["name"].startswith(level)]
-    threads, chips = _fact(machine, "cpu", "hardware_threads") or 1, _fact(machine, "cpu", "sockets") or 1
+    caches = [cache for cache in listed(machine, "caches") if cache["name"].startswith(level)]
+    threads, chips = (facts(machine, "cpu").get(name) or 1 for name in ("hardware_threads", "sockets"))
     sizes = _sizes(claim)
 
     def is_stated(each: int, shared_by: int) -> bool:
@@ -132,18 +122,17 @@ def _cache(level: str, claim: str, machine: Machine) -> object:
 
 def _memory(claim: str, machine: Machine) -> object:
     """Firmware and the kernel keep about 2% and up to a gigabyte. One lost module of 24, at 4%, must still show."""
-    detected, sizes = _fact(machine, "memory", "total_bytes"), _sizes(claim)
+    detected, sizes = facts(machine, "memory").get("total_bytes"), _sizes(claim)
     if not (detected and sizes):
         return None
     # Modules come in binary sizes. Read as decimal, a round total would hide the loss of one in 16.
     readings = [sizes[0]] if sizes[0] % 2**34 == 0 else [sizes[0], sizes[0] / 1.024**3, sizes[0] / 1.024**4]
-    return not any(0.97 * each - min(2**30, each / 8) <= detected <= 1.03 * each for each in readings) and size(
-        detected
-    )
+    agrees = any(0.97 * each - min(2**30, each / 8) <= detected <= 1.03 * each for each in readings)
+    return not agrees and size(detected)
 
 
 def _system(claim: str, machine: Machine) -> object:
-    name, kernel = _fact(machine, "host", "os") or "", _fact(machine, "host", "kernel")
+    name, kernel = facts(machine, "host").get("os") or "", facts(machine, "host").get("kernel")
     ours, theirs = (_release(text) for text in (claim, name))
     same_family = _family(claim, _SYSTEMS) & _family(name, _SYSTEMS)
     if _other_family(claim, name, _SYSTEMS) or (same_family and ours[: len(theirs)] != theirs[: len(ours)]):
@@ -160,8 +149,7 @@ def _release(text: str) -> list[int]:
 
 
 def _accelerator(claim: str, machine: Machine) -> object:
-    others = [device for device in _listed(machine, "opencl") if device["type"] != "cpu"]
-    names = [device["name"] or "" for device in _listed(machine, "cuda") + others]
+    names = [device["name"] or "" for backend in ("cuda", "opencl") for device in accelerators(machine, backend)]
     if _NOTHING.fullmatch(claim) or not all(_other_chip(claim, name) for name in names):
         return None
     # The maker's own interface must have answered, or the device may just be out of sight.

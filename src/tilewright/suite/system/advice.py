@@ -1,25 +1,21 @@
 """The settings in a machine's description that cost speed, each with its remedy."""
 
 from collections.abc import Iterator
-from typing import Any
+
+from tilewright.suite.system.sections import Machine, facts, listed
 
 # With these drivers, "powersave" is an ordinary governor that raises the clock under load.
 _SELF_GOVERNING = ("intel_pstate", "amd-pstate-epp")
 _AVX512_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 
-def advise(machine: dict[str, Any]) -> list[str]:
+def advise(machine: Machine) -> list[str]:
     """Sections that could not be read hold only an error, and give no advice."""
-    sections: dict[str, Any] = {name: {} if _failed(section) else section for name, section in machine.items()}
-    return [line for topic in (_processor, _threads, _memory, _counters, _blas, _gpus) for line in topic(sections)]
+    return [line for topic in (_processor, _threads, _memory, _counters, _blas, _gpus) for line in topic(machine)]
 
 
-def _failed(section: Any) -> bool:
-    return isinstance(section, dict) and "error" in section
-
-
-def _processor(machine: dict[str, Any]) -> Iterator[str]:
-    cpu, chosen = machine["cpu"], machine["settings"].get("isa")
+def _processor(machine: Machine) -> Iterator[str]:
+    cpu, chosen = facts(machine, "cpu"), facts(machine, "settings").get("isa")
     if "powersave" in (cpu.get("governor") or "") and cpu["frequency_driver"] not in _SELF_GOVERNING:
         yield "The powersave governor holds the clock at its lowest: run `cpupower frequency-set -g performance`."
     if cpu.get("boost") is False:
@@ -28,8 +24,8 @@ def _processor(machine: dict[str, Any]) -> Iterator[str]:
         yield f"The instruction set is held to {chosen}, though this CPU has {widest}: unset TILEWRIGHT_ISA."
 
 
-def _threads(machine: dict[str, Any]) -> Iterator[str]:
-    if not (cores := machine["cores"]):
+def _threads(machine: Machine) -> Iterator[str]:
+    if not (cores := facts(machine, "cores")):
         return
     threads, usable = cores["threads"], cores["usable"]
     if cores["limited_by"]:
@@ -40,31 +36,33 @@ def _threads(machine: dict[str, Any]) -> Iterator[str]:
         yield f"{threads} threads will contend for {usable} cores: lower {cores['threads_set_by']}."
 
 
-def _memory(machine: dict[str, Any]) -> Iterator[str]:
-    if machine["memory"].get("transparent_huge_pages") == "never":
+def _memory(machine: Machine) -> Iterator[str]:
+    if facts(machine, "memory").get("transparent_huge_pages") == "never":
         yield "Without huge pages, big arrays are slow: put madvise in /sys/kernel/mm/transparent_hugepage/enabled."
-    if bare := [str(node["node"]) for node in machine["numa"] if node["cpus"] and node["bytes"] == 0]:
+    if bare := [str(node["node"]) for node in listed(machine, "numa") if node["cpus"] and node["bytes"] == 0]:
         yield f"NUMA node {', '.join(bare)} has cores but no memory, so all their traffic is remote: check its modules."
 
 
-def _counters(machine: dict[str, Any]) -> Iterator[str]:
-    counters = machine.get("counters", {})
+def _counters(machine: Machine) -> Iterator[str]:
+    counters = facts(machine, "counters")
     if (level := counters.get("perf_event_paranoid") or 0) > 2 and not counters["countable"]:
         yield f"perf_event_paranoid is {level}, which blocks all counters: run `sysctl kernel.perf_event_paranoid=2`."
 
 
-def _blas(machine: dict[str, Any]) -> Iterator[str]:
-    kernel, forced = machine["blas"].get("kernel"), machine["variables"].get("OPENBLAS_CORETYPE")
-    if forced and kernel not in _AVX512_KERNELS and "avx512" in machine["cpu"].get("instruction_sets", ()):
+def _blas(machine: Machine) -> Iterator[str]:
+    kernel, forced = facts(machine, "blas").get("kernel"), facts(machine, "variables").get("OPENBLAS_CORETYPE")
+    if not (forced and kernel):
+        return
+    if kernel not in _AVX512_KERNELS and "avx512" in facts(machine, "cpu").get("instruction_sets", ()):
         yield f"OPENBLAS_CORETYPE holds NumPy to its {kernel} kernel, without AVX-512, and so slows it: unset it."
-    elif forced:
+    else:
         yield f"OPENBLAS_CORETYPE forces NumPy's kernel to {kernel}, which may not be this CPU's fastest: unset it."
 
 
-def _gpus(machine: dict[str, Any]) -> Iterator[str]:
-    if machine["variables"].get("CUDA_LAUNCH_BLOCKING") == "1":
+def _gpus(machine: Machine) -> Iterator[str]:
+    if facts(machine, "variables").get("CUDA_LAUNCH_BLOCKING") == "1":
         yield "CUDA_LAUNCH_BLOCKING makes every kernel wait, so copies cannot overlap them: unset it."
-    for gpu in machine["cuda"]:
+    for gpu in listed(machine, "cuda"):
         name, limit, usual = gpu["device"], gpu["power_limit_watts"], gpu["default_power_limit_watts"]
         if limit and usual and limit < usual:
             yield f"{name} is capped at {limit:.0f} of {usual:.0f} W: see `nvidia-smi --power-limit`."

@@ -36,6 +36,7 @@ def read(tmp_path):
         '"1.5", "-2", "3",""\n"4", "5,250.25", "6",""\n',
         "1.5,-2,3,,\n \n,,,,\n4,5250.25,6,,\n,,,,\n",
         "# made by savetxt\n% or by Octave\n1.5,-2,3\n4,5250.25,6\n",
+        "# name: A\n# type: matrix\n# rows: 2\n# columns: 3\n 1.5 -2 3\n 4 5250.25 6\n\n\n",
         "sep=;\n1,5;-2;3\n4;5250,25;6\n",
         "1,5;-2;3\n4;5.250,25;6\n",
         "1,5\t-2\t3\n4\t5\u202f250,25\t6\n",
@@ -108,6 +109,8 @@ def test_a_declared_decimal_comma_never_separates_cells(read):
         ("1,5;2\n3;4.5\n", "line 2: '4.5' is not a number"),
         ("1,5 2,5\n", "line 1: '5 2' is not a number"),
         ("1,2\n".encode("utf-16"), "UTF-8"),
+        ("# name: A\n# type: matrix\n 1 2\n\n# name: B\n# type: matrix\n 3 4\n", "line 6: this Octave file"),
+        ("# name: A\n# type: sparse matrix\n# nnz: 2\n1 1 5\n2 2 6\n", "line 2: this Octave file"),
     ],
 )
 def test_a_fault_is_named_with_its_file_and_line(read, text, cause):
@@ -130,6 +133,7 @@ def test_whole_numbers_are_rounded_only_on_request(read, row):
 
 def test_complex_numbers_are_read_as_numpy_and_matlab_write_them(read):
     assert read("1,2\n (1+2j),3-4.5i\n").tolist() == [[1, 2], [1 + 2j, 3 - 4.5j]]
+    np.testing.assert_array_equal(read("NaN+NaNi,1-Infi\n"), [[complex("nan+nanj"), complex("1-infj")]])
 
 
 def test_a_first_row_of_nan_and_inf_is_data(read):

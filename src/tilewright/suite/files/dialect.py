@@ -14,10 +14,12 @@ SEPARATOR = "|"
 PADDING = " \t\n,;\N{NO-BREAK SPACE}"  # spreadsheets pad rows with empty cells, and tables with empty rows
 
 COMMENT = re.compile(r" *[#%]([ a-z]|$)|sep=")  # #N/A and #DIV/0! are cells; "sep=;" is a note to Excel
+OCTAVE_VARIABLE = re.compile(r"# type: ([a-z_ ]*(matrix|scalar|range))$")
+OCTAVE_LIST = re.compile("sparse|diagonal|permutation|range")  # which are not saved row by row
 LABEL = re.compile(r"(?!(na|n/a|nan|null|none|inf|infinity|true|false)[ij]?\b)[^\W\d]", re.IGNORECASE)
 GROUPED = re.compile(r"(?<![^| +-])[1-9][0-9]{0,2}([,\xa0\u202f][0-9]{3})+(?![^|. ])")
 EITHER_MARK = re.compile(r"[+\u2212-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # a thousand, or one?
-IMAGINARY_UNIT = re.compile(r"i(?<=[0-9.]i)\b")
+IMAGINARY_UNIT = re.compile(r"i(?:(?<=[0-9.]i)|(?<=NaNi|Infi))\b")
 SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -58,9 +60,14 @@ class Dialect:
                 yield number, text
 
     def lines(self) -> Iterator[Line]:
+        variables = 0
         for number, text in itertools.islice(numerals.lines(self.source.path), self.first_line - 1, None):
             if (text := text.rstrip(PADDING)) and not COMMENT.match(text):
                 yield number, text
+            elif octave := OCTAVE_VARIABLE.match(text):
+                variables += 1
+                if variables > 1 or OCTAVE_LIST.search(octave[1]):
+                    raise ValueError(f"line {number}: this Octave file is not one full matrix: save -v7 a .mat file")
 
 
 def detect(source: Source) -> Dialect:

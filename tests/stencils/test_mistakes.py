@@ -26,6 +26,7 @@ FACTOR = 1.0
         (lambda x, k: x[0, 0], r"give one offset for each, as in x\[0\]"),
         (lambda x, k: x * 2, r"write x\[0\]"),
         (lambda x, k: x[0] * k[0], "drop the brackets"),
+        (lambda x, k: x[0] / x.size, "pass its .size as another argument"),
         (lambda x, k: math.sin(x[0]), "np.sin"),
         (lambda x, k: np.sum(x[0]), "reduce over the grid"),
         (lambda x, k: np.gcd(x[0], 2), "no np.gcd"),
@@ -38,7 +39,7 @@ FACTOR = 1.0
     ],
 )
 def test_an_error_in_the_function_names_its_line_and_the_remedy(function, remedy):
-    with pytest.raises((TypeError, ValueError, IndexError), match=remedy) as caught:
+    with pytest.raises((TypeError, ValueError, IndexError, AttributeError), match=remedy) as caught:
         tw.stencil(function)(np.ones(9), 1)
     assert f"test_mistakes.py, line {function.__code__.co_firstlineno}: (lambda" in str(caught.value)
 
@@ -80,6 +81,8 @@ def test_bad_arguments_are_refused_even_after_good_ones(new, old, message, good_
 def test_bad_stencils_are_refused():
     with pytest.raises(ValueError, match="mode must be one of"):
         tw.stencil(smooth, mode="periodic")
+    with pytest.raises(ValueError, match="mode must be one of"):
+        tw.stencil(smooth, mode=iter(["periodic"]))
     with pytest.raises(ValueError, match="2 modes for 1 axes"):
         tw.stencil(smooth, mode=("wrap", "wrap"))(np.ones(3), np.ones(3))
     with pytest.raises(ValueError, match="writes no array and returns nothing"):

@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-import numpy as np
-
 from tilewright.cpu.stencils import launch as cpu
-from tilewright.devices import is_opencl
 from tilewright.explanation import cpu_stencils, stand_ins
 from tilewright.explanation.report import Copy, Explanation
 from tilewright.measure.display import counted
 from tilewright.measure.shapes import spell
+from tilewright.stencils.arguments import is_array
 from tilewright.stencils.stencil import Stencil
 from tilewright.stencils.work import Iteration, Local, Prepare, Sweep, spread_among
 
@@ -56,10 +54,7 @@ def explain(stencil: Stencil, values: Sequence[Any], keywords: dict[str, Any]) -
     spread = spread_among((*values, *keywords.values()))
 
     def taken(x: Any) -> Any:
-        is_array = (hasattr(x, "__dlpack__") or is_opencl(x)) and not (
-            isinstance(x, np.ndarray | np.generic) and not x.ndim
-        )
-        return _Taker(x, spread) if is_array or spread_among([x]) else x
+        return _Taker(x, spread) if is_array(x) or spread_among([x]) else x
 
     iterates = "steps" in keywords and not stencil.takes("steps")
     call: Callable[..., Any] = stencil.iterate if iterates else stencil

@@ -21,10 +21,14 @@ def _is_scalar(value: Any) -> bool:
     return isinstance(value, (float, numbers.Real, np.bool_))
 
 
+def is_array(value: Any) -> bool:
+    return (hasattr(value, "__dlpack__") or is_opencl(value)) and not _is_scalar(value)
+
+
 def _other_array(name: str, value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array: pass its data and its mask as two arguments")
-    if not hasattr(value, "__dlpack__") and not is_opencl(value):
+    if not is_array(value):
         raise TypeError(f"{name} must be an array or a real number, not {type(value).__name__}: try np.asarray")
     return value
 

@@ -32,7 +32,7 @@ class Stencil:
         if not callable(function):
             raise TypeError(f"tw.stencil takes a function, not {function!r}: write @tw.stencil(mode=...)")
         self._mode, self._cval = mode if isinstance(mode, str) else tuple(mode), float(cval)
-        for each in [mode] if isinstance(mode, str) else mode:
+        for each in [mode] if isinstance(mode, str) else self._mode:
             if each not in MODES:
                 raise ValueError(f"mode must be one of {', '.join(MODES)}, not {each!r}")
         functools.update_wrapper(self, function, updated=())

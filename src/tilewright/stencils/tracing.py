@@ -57,6 +57,9 @@ class _Grid(Operand):
     def __iter__(self) -> NoReturn:
         self.term()
 
+    def __getattr__(self, name: str) -> NoReturn:
+        refuse(f"in a stencil, {self.name} takes only offsets: pass its .{name} as another argument", AttributeError)
+
     def _offsets(self, key: Any) -> tuple[int, ...]:
         self.line = self.line or users_line()
         keys, dimensions = key if isinstance(key, tuple) else (key,), graph().dimensions

@@ -55,12 +55,12 @@ test-gpu:
 # The CPU's kernels under emulation, in under ten minutes. There is no PyTorch there.
 test-arm:
 	tests/on_arm -k 'not generic and not tensors' tests/cpu/stencils tests/cpu/test_formats.py tests/cpu/test_kernels.py \
-		tests/cpu/test_methods.py tests/cpu/test_strassen.py tests/stencils/test_language.py tests/test_gemm.py
+		tests/cpu/test_exact.py tests/cpu/test_methods.py tests/cpu/test_strassen.py tests/stencils/test_language.py tests/test_gemm.py
 
 # Threads, forks and Ctrl-C for ten minutes, then operands against guard pages for about as long.
 test-stress: .venv/installed-dev
 	$(BIN)/python tests/stress/mix.py
-	ALL_FENCES=1 $(BIN)/pytest tests/cpu/test_fences.py
+	ALL_FENCES=1 $(BIN)/pytest tests/cpu/test_fences.py tests/cpu/test_exact.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

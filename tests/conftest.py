@@ -9,7 +9,7 @@ import hypothesis
 import pytest
 
 import tilewright as tw
-from tilewright.cpu import programs, tuning
+from tilewright.cpu import launch, programs, tuning
 from tilewright.machine.instruction_sets import available
 from tilewright.machine.processor import this_processor
 
@@ -35,6 +35,25 @@ def tuned(monkeypatch):
 def tiny_blocks(tuned):
     """Blocks so small that a product with sides of a hundred goes round every loop several times."""
     tuned(depth=12, packed_a_bytes=4096, l2_fraction=0.001, direct_side=0)
+
+
+@pytest.fixture
+def always_hot(monkeypatch):
+    """Every product gets at once the kernel that it would get after many calls."""
+    plans_for = programs.plans_for
+    monkeypatch.setattr(programs, "plans_for", lambda key, hot: plans_for(key, hot=True))
+    programs.forget()
+    yield
+    programs.forget()
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The plans that are launched during the test."""
+    launched, program = [], launch.program
+    monkeypatch.setattr(launch, "program", lambda chosen: launched.append(chosen) or program(chosen))
+    programs.forget()
+    return launched
 
 
 @pytest.fixture(params=[isa.name for isa in available()])

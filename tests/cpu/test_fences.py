@@ -63,17 +63,22 @@ def sweep(random, mode, dtype):
             assert np.isfinite(stencil.iterate(old, c=c, steps=3).grid).all()
 
 
-PRODUCTS = [*itertools.product("?bBhHiIqQefdFD", ["usual", "fitted"]), *itertools.product("fdFD", ["blocks", "fast"])]
+PRODUCTS = [
+    *itertools.product("?bBhHiIqQefdFD", ["usual", "fitted", "exact"]),
+    *itertools.product("fdFD", ["blocks", "fast"]),
+]
 
 
 @pytest.mark.parametrize(("seed", "isa_name", "dtype", "way"), cases(PRODUCTS, quick=2))
-def test_products(seed, isa_name, dtype, way, monkeypatch, tuned):
+def test_products(seed, isa_name, dtype, way, monkeypatch, tuned, request):
     random = np.random.default_rng(seed)
     tuned(**{"depth": 12, "packed_a_bytes": 4096, "l2_fraction": 0.001} if way in ("blocks", "fast") else {})
     if way == "fast":
         tuned(strassen_updates=0, strassen_packing=0)
     if way == "fitted":
         monkeypatch.setattr(plan, "_COMPILE_CYCLES", 0)
+    if way == "exact":
+        request.getfixturevalue("always_hot")
     with tw.config(isa=isa_name, threads=seed % 3 + 1, arithmetic="fast" if way == "fast" else None):
         for _ in range(25 if os.environ.get("ALL_FENCES") else 8):
             multiply(random, dtype)

@@ -10,26 +10,9 @@ from hypothesis import strategies as st
 from layouts import whole
 
 import tilewright as tw
-from tilewright.cpu import launch, paths, plan, programs
+from tilewright.cpu import paths
 from tilewright.cpu.direct import Loads, Sweep
 from tilewright.cpu.stacks import Batch
-
-
-@pytest.fixture
-def plans(monkeypatch):
-    """The plans that are launched during the test."""
-    launched, program = [], launch.program
-    monkeypatch.setattr(launch, "program", lambda chosen: launched.append(chosen) or program(chosen))
-    programs.forget()
-    return launched
-
-
-@pytest.fixture
-def always_hot(monkeypatch):
-    monkeypatch.setattr(plan, "_COMPILE_CYCLES", 0)
-    programs.forget()
-    yield
-    programs.forget()
 
 
 def normal(*shape, dtype="f"):

@@ -6,12 +6,25 @@ A complex number is two lanes.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from tilewright.jit import Pointer, Real, Value, Variable, Vectors, fused, maximum, minimum, select, when
+from tilewright.jit import (
+    Number,
+    Pointer,
+    Real,
+    Value,
+    Variable,
+    Vectors,
+    constant,
+    fused,
+    maximum,
+    minimum,
+    select,
+    when,
+)
 from tilewright.machine.instruction_sets import InstructionSet
 
 
@@ -81,7 +94,14 @@ class Lanes:
         nothing = 0 if zeros or self.format.integer else _HALF_NAN if self.format is FLOAT16 else math.nan
         return self.widen(self.stored.load(source, mask, nothing))
 
+    def mask(self, count: Number) -> Value | None:
+        """For the first `count` lanes, unless those are known to be all."""
+        return None if isinstance(count, int) and count >= self.count else self.sums.first(constant(count))
+
     def broadcast(self, source: Pointer) -> Value:
+        if self.format.kind == "i":  # copies of a narrow one fill the high bits, which wrapping discards
+            copies = replace(self.stored, lanes=self.count * self.format.sum_size // self.format.size)
+            return copies.broadcast(source).reinterpret(self.sums.type)
         return self.widen(self.stored.broadcast(source))
 
     def widen(self, values: Value) -> Value:

@@ -1,19 +1,22 @@
 """Turn a plan into the record that generated code runs, compiling the kernels that it needs and no others."""
 
+from dataclasses import replace
 from typing import Any
 
 from tilewright.cpu import findings, guard
 from tilewright.cpu.classical import multiply_panels
 from tilewright.cpu.conversion import Side, needs_conversion, pack_converted
-from tilewright.cpu.direct import Loads, Sweep, multiply_dots, multiply_rows
+from tilewright.cpu.direct import Loads, Sweep
+from tilewright.cpu.dots import multiply_dots
 from tilewright.cpu.driver import multiply_region
 from tilewright.cpu.formats import Lanes
 from tilewright.cpu.methods import Method
 from tilewright.cpu.mirror import STRIP, mirror
-from tilewright.cpu.packing import pack
+from tilewright.cpu.packing import pack, pack_exact
 from tilewright.cpu.plan import Plan, Staging
 from tilewright.cpu.problem import Problem, Steps, pieces, round_up
 from tilewright.cpu.records import Packing, Program
+from tilewright.cpu.rows import multiply_rows
 from tilewright.cpu.stacks import Batch, multiply_stack
 from tilewright.cpu.staging import finish, multiply_staged
 from tilewright.cpu.strassen import multiply_strassen
@@ -26,6 +29,9 @@ from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
 _BRIEF_CYCLES = 20_000  # too few to hand over the GIL for, or to look for Ctrl-C midway
+_MOST_EXACT_KERNELS = 1024  # of some 10 kB each, which are never freed
+
+_exact_kernels: set[tuple[Sweep, int, int]] = set()
 
 
 def program(plan: Plan) -> Any:
@@ -77,23 +83,35 @@ def _shape(problem: Problem) -> tuple[Any, ...]:
     return problem.count, problem.m, problem.k, problem.n, problem.a, problem.b, problem.c
 
 
+def _has_room_for(sweep: Sweep, b: Steps) -> bool:
+    """Whether an exact kernel may be compiled, with the packing that knows the steps of B."""
+    if len(_exact_kernels) < _MOST_EXACT_KERNELS:
+        _exact_kernels.add((sweep, b.row, b.column))
+    return (sweep, b.row, b.column) in _exact_kernels
+
+
 def _describe_direct(record: Any, plan: Plan, method: Method, sweep: Sweep) -> None:
     b, size, packs = plan.problem.b, sweep.format.size, sweep.loads is Loads.PACKED
     record.task, record.chunk = sweep_region.address(packs), method.chunk
-    record.kernels.whole = _address(sweep)
+    exact = sweep.exact if sweep.exact and _has_room_for(sweep, b) else None
+    record.kernels.whole = _address(replace(sweep, exact=exact))
     record.b.tile_step, record.b.ahead = sweep.columns * b.column, method.ahead
     one_block = plan.tasks == 1 and method.kc >= plan.problem.k and plan.nc >= plan.problem.n and not plan.staging
     record.brief = one_block and not packs and plan.problem.count * method.cycles < _BRIEF_CYCLES
     if packs:
-        width = 1 if sweep.dots else sweep.columns  # of a panel
-        step = round_up(method.kc * width * size, CACHE_LINE)
-        order = Order.SCATTERED if sweep.dots else b.transposed.order(size)
+        width, step, (row_step, column_step) = sweep.panels(method.kc)
+        panel, order = Panel(sweep.isa, size, width, Content.INTEGER), b.transposed.order(size)
+        order = Order.SCATTERED if sweep.dots else order
+        if exact and exact.depth:
+            copy = pack_exact.address(panel, order, exact.depth, (b.column, b.row))
+        else:
+            copy = pack.address(panel, order, False)
         record.b = Packing.layout(
-            copy=pack.address(Panel(sweep.isa, size, width, Content.INTEGER), order, False),
+            copy=copy,
             panel_step=step,
             tile_step=step * sweep.columns // width,
-            row_step=width * size,
-            column_step=step if sweep.dots else size,
+            row_step=row_step,
+            column_step=column_step,
         )
         record.workspace = pieces(plan.nc, width) * step
 

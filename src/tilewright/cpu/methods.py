@@ -16,7 +16,7 @@ from tilewright.cpu.stacks import Batch, Layout
 from tilewright.cpu.tiles import Content, Order, Tile
 from tilewright.machine.instruction_sets import InstructionSet
 
-SHALLOW = 32  # up to this depth every method sums a real matrix product in the same order
+SHALLOW = 32  # up to this depth every method but `dots` sums a real product in the same order
 _SHORT_SLICE = 48 << 10  # bytes of B whose rows end too soon to prefetch along them, so the next slice is fetched
 _LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 240, 128  # below these the guard costs more than pairing saves
 
@@ -38,13 +38,21 @@ class Method(NamedTuple):
     chunk: int = 0  # for a direct kernel, as in its `Work`
     ahead: int = 0
 
+    @property
+    def dots(self) -> bool:
+        return isinstance(self.kernel, Sweep) and self.kernel.dots
+
 
 def _packing_cycles(order: Order, size: int, lines: int, depth: int) -> float:
     if order is Order.COLUMNS:
         return 100 + lines * depth * max(size / 40, 2 / lines)
     if order is Order.ROWS:
         return 100 + lines * round_up(depth, min(64 // size, 16)) * max(size / 16, 0.2)
-    return 100 + lines * (depth * 1.6 + 6)
+    return 100 + lines * (depth * 1.1 + 3)
+
+
+def _uses_of_b(problem: Problem) -> int:
+    return problem.count if problem.b.stack == 0 else 1
 
 
 def _memory_cycles(problem: Problem, context: Context) -> tuple[float, float]:
@@ -144,8 +152,15 @@ def direct(problem: Problem, context: Context) -> Iterator[Method]:
         yield _rows(problem, context, Loads.GATHERED)
     if problem.b.column != size or m > 16:
         yield _rows(problem, context, Loads.PACKED)
-    if problem.a.column == size and n <= min(m, 64) and k > (SHALLOW if n > 1 else 16):
+    if problem.a.column == size and n <= min(m, 64) and k > _shallowest_dots(problem, context.isa):
         yield _dots(problem, context)
+
+
+def _shallowest_dots(problem: Problem, isa: InstructionSet) -> int:
+    """`dots` sums in an order of its own, so it leaves alone what might be tiny or run across the stack."""
+    if problem.m <= 32:
+        return SHALLOW if problem.n > 1 else 16
+    return min(16, max(4, isa.vector_bytes // problem.format.sum_size // 2) * problem.n)
 
 
 def across_the_stack(problem: Problem, isa: InstructionSet) -> tuple[Problem, Method] | None:
@@ -197,7 +212,7 @@ def _blocks_of_b(problem: Problem, context: Context, loads: Loads, lanes: int) -
         columns = min(n, max(room // (k * size), 256))
         return loads, even_size(k, max(room // (round_up(columns, lanes) * size), SHALLOW)), columns
     # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
-    side_by_side = SHALLOW if (k <= SHALLOW and m > 1) or m > 8 else 8 if m <= 2 else 16
+    side_by_side = SHALLOW if (k <= SHALLOW and m > 1) or m > 8 else 16
     kc, columns = even_size(k, max(16384 // (n * size), side_by_side)), room // (m * problem.format.exact.size)
     return Loads.STREAMED if loads is Loads.IN_PLACE else loads, kc, columns
 
@@ -214,7 +229,7 @@ def _best_tile(problem: Problem, isa: InstructionSet, loads: Loads, lanes: int, 
         rows = even_size(m, min(8, accumulators // across))
         sums = rows * across * format.parts
         step = max(sums / 2 * slack, (rows * format.parts + across * reads) / 2, 4 / _ways(problem, rows * across, kc))
-        each = k * step * widening + pieces(k, kc) * (15 + 2 * sums)
+        each = k * step * widening + pieces(k, kc) * (10 + 1.5 * sums)
         return pieces(m, rows) * pieces(vectors, across) * each, rows, across
 
     return min(
@@ -243,16 +258,18 @@ def _rows(problem: Problem, context: Context, loads: Loads) -> Method:
     whole_b = kc >= k and most_columns >= n
     if loads is Loads.PACKED:
         packing = _packing_cycles(problem.b.transposed.order(size), size, round_up(n, lanes // format.parts), k) + 100
-        cycles = _overlapped(cycles, a_memory) + b_memory + packing / (problem.count if problem.b.stack == 0 else 1)
+        cycles = _overlapped(cycles, a_memory) + b_memory + packing / _uses_of_b(problem)
     else:
         crowded = not whole_b and kc + m * (k <= kc) > 24  # more runs of memory at once than the hardware follows
         cycles = _overlapped(cycles, a_memory + b_memory) + crowded * (a_memory + b_memory)
     if abs(problem.a.column) > abs(problem.a.row) > 0 and kc > SHALLOW and m * kc * size > context.l2_bytes // 2:
         cycles += m * k  # each row of such an A is spread over more pages and lines than stay near
 
-    ways, unroll = _ways(problem, rows * across, kc), 8 if loads is Loads.STREAMED and m <= 2 else 1
+    ways = _ways(problem, rows * across, kc)
+    unroll = 8 if loads is Loads.STREAMED and m <= 2 and ways == 1 else 1  # with more ways it would reorder the sums
     sweep = Sweep(isa, format, format, False, lanes, rows, across, ways, loads, unroll, _streams_a(problem, context))
-    ahead = problem.b.stack * pieces(2048, k * n * size or 1) if whole_b else 1024  # a later product, or along the rows
+    # The prefetches reach into a later product, or along the rows.
+    ahead = problem.b.stack * pieces(2048, k * n * size or 1) if whole_b else 1024 if m > 2 else 512
     if b_memory and not whole_b and 0 < kc * problem.b.row <= _SHORT_SLICE:
         ahead = kc * problem.b.row
     return Method(cycles, sweep, kc, most_columns, chunk=_chunk(format, kc, classical.CHUNK * ways), ahead=ahead)
@@ -263,14 +280,14 @@ def _dots(problem: Problem, context: Context) -> Method:
     lanes = isa.vector_bytes // format.sum_size
     elements, most = lanes // format.parts, _accumulators(format, isa) * 2 // 3
     across = even_size(n, 4 if most >= 16 else 2)
-    rows = even_size(m, min(most // across, 4))
+    rows = even_size(m, min(most // across, 4 if k > 4 * elements else 16))  # long rows are streams of memory
     ways, sums = 1 if k < 4 * elements else max(1, 4 // (rows * across)), rows * across * format.parts
     kc = even_size(k, context.l2_bytes // 4 // (n * format.size), elements)
     step = max(sums / 2, (rows + across) * (1 if kc * n * format.size < 32768 else 1.5), 4 / ways)  # B in L1, or not
-    cycles = pieces(m, rows) * pieces(n, across) * (pieces(k, elements) * step + 25 + 4 * sums)
+    cycles = pieces(m, rows) * pieces(n, across) * (pieces(k, elements) * step + 10 + 1.5 * sums)
     loads = Loads.IN_PLACE if problem.b.row == format.size else Loads.PACKED
     if loads is Loads.PACKED:
-        cycles += _packing_cycles(Order.SCATTERED, format.size, n, k)
+        cycles += _packing_cycles(Order.SCATTERED, format.size, n, k) / _uses_of_b(problem)
     sweep = Sweep(isa, format, format, True, lanes, rows, across, ways, loads, 1, _streams_a(problem, context))
     cycles = _overlapped(cycles, sum(_memory_cycles(problem, context)))
     return Method(cycles, sweep, kc, n, chunk=_chunk(format, kc, 64 * elements * ways))

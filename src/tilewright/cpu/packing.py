@@ -51,6 +51,9 @@ class _Packer:
         self.source, self.lines, self.depth = block.source, block.lines, block.depth
         self.sign = block.partner.sign.convert(self.panel.vectors.element) if self.adding else 1
 
+    def pack(self, order: Order) -> None:
+        {Order.ROWS: self.transpose_runs, Order.COLUMNS: self.copy_runs, Order.SCATTERED: self.copy_elements}[order]()
+
     def target(self, first_line: Value) -> Pointer:
         return self.panel.elements(self.block.panels + first_line // self.panel.width * self.block.panel_step)
 
@@ -135,5 +138,12 @@ class _Packer:
 @routine
 def pack(panel: Panel, order: Order, adding: bool, block: Block) -> None:
     """Fill the block's panels from its source and, if `adding`, its partner."""
-    packer = _Packer(panel, adding, block)
-    {Order.ROWS: packer.transpose_runs, Order.COLUMNS: packer.copy_runs, Order.SCATTERED: packer.copy_elements}[order]()
+    _Packer(panel, adding, block).pack(order)
+
+
+@routine
+def pack_exact(panel: Panel, order: Order, depth: int, steps: tuple[int, int], block: Block) -> None:
+    """The same for blocks of one depth and with known steps, which needs no masks along k and fewer shuffles."""
+    block = block.private().update(depth=depth)
+    block.source.update(row_step=steps[0], column_step=steps[1])
+    _Packer(panel, False, block).pack(order)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilewright.cpu import methods, mirror, strassen, tuning
-from tilewright.cpu.direct import Loads, Sweep
+from tilewright.cpu.direct import Exact, Loads, Sweep
 from tilewright.cpu.formats import FLOAT32, FLOAT64
 from tilewright.cpu.methods import Context, Method
 from tilewright.cpu.problem import Problem, Steps, even_size, pieces, round_up
@@ -13,12 +13,13 @@ from tilewright.machine.instruction_sets import InstructionSet
 from tilewright.machine.processor import Processor
 from tilewright.settings import Settings
 
-_THREAD_CYCLES = 20_000  # of work that repays one more thread
+_THREAD_CYCLES = 25_000  # of work that repays one more thread
 _TASK_CYCLES = 400_000  # that a batch of small products should take
 # The bytes that a core moves in a cycle, up to that size and beyond.
 _CACHED_BYTES, _CACHED_RATE, _MEMORY_RATE = 1 << 19, 40, 16
-_COMPILE_CYCLES, _CALL_CYCLES = 50_000_000, 3000
+_COMPILE_CYCLES, _CALL_CYCLES = 100_000_000, 3000
 _STAGING_BYTES = 16 << 20
+_DOTS_RUN_BYTES = 16384  # of a row, so that the hardware has time to learn to prefetch it
 _MOST_UPDATES = 64  # of an entry of C, each of which rounds; a deeper product is cut into pieces
 
 
@@ -69,11 +70,13 @@ def choose(problem: Problem, settings: Settings, processor: Processor, hot: bool
     levels = strassen_levels(problem, context.core) if settings.arithmetic == "fast" else 0
     if not levels:
         whole, special = _plan(problem, context, threads), methods.across_the_stack(problem, context.isa)
-        if special:
+        method = whole.method
+        assert method
+        if special and not method.dots:  # which sums in another order
             if not (patience := _patience(20 * special[0].count, context)):
                 return [_share_out(*special, context, threads)]
             whole = replace(whole, patience=patience)
-        packed = whole.method is not None and isinstance(whole.method.kernel, Tile)  # direct kernels are symmetric
+        packed = isinstance(method.kernel, Tile)  # direct kernels are symmetric
         return [whole, _mirror(whole, context, threads)] if problem.symmetric and packed else [whole]
 
     cuts = strassen.depth_pieces(problem, levels)
@@ -108,23 +111,26 @@ def strassen_levels(problem: Problem, core: tuning.Core) -> int:
 
 
 def _cheapest(problem: Problem, context: Context) -> tuple[Method, bool]:
-    """The method, and whether it is for the transposed problem."""
-    size, side, sides = problem.format.size, context.core.direct_side, (problem.m, problem.k, problem.n)
-    real = problem.format.kind != "c"
-    # A shallow product has the same bits either way round, so only there may the order of C have a say.
-    by_columns = problem.c.order(size) is Order.COLUMNS and real
-    turned = by_columns and problem.k <= methods.SHALLOW
-    problem = problem.transposed if turned else problem
-    method = methods.packed(problem, context)
+    """The method, and whether it is for the transposed problem. The order of C has a say only where no bit changes."""
+    best, swapped = _ranked(problem, context)[0]
+    if problem.c.order(problem.format.size) is not Order.COLUMNS or problem.format.kind == "c" or best.dots:
+        return best, swapped
+    if problem.k <= methods.SHALLOW:
+        return next((each, not back) for each, back in _ranked(problem.transposed, context) if not each.dots)
+    if isinstance(best.kernel, Tile) and not best.form:
+        return methods.packed(problem.transposed, context)._replace(cycles=best.cycles), True
+    return best, swapped
+
+
+def _ranked(problem: Problem, context: Context) -> list[tuple[Method, bool]]:
+    """The same for all methods, from the cheapest on, if C lies by rows."""
+    side, sides, method = context.core.direct_side, (problem.m, problem.k, problem.n), methods.packed(problem, context)
     choices = [(method.cycles * (0.6 if problem.symmetric and problem.m > 64 else 1), method, False)]
     if min(sides) <= side or max(sides) <= 3 * side:
         choices += [(each.cycles, each, False) for each in methods.direct(problem, context)]
         swaps = methods.direct(problem.transposed, context)
         choices += [(each.cycles + _turning_cycles(problem, each), each, True) for each in swaps]
-    _, best, swapped = min(choices, key=lambda choice: choice[0])
-    if best is method and by_columns and not turned and not method.form:  # classical bits are the same too
-        return methods.packed(problem.transposed, context)._replace(cycles=method.cycles), True
-    return best, swapped != turned
+    return [choice[1:] for choice in sorted(choices, key=lambda choice: choice[0])]
 
 
 def _turning_cycles(problem: Problem, method: Method) -> float:
@@ -147,6 +153,8 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
         problem, writable = problem._replace(symmetric=False), kernel.dots or order is Order.ROWS
         if patience := _patience(_cycles(problem, method), context):
             kernel = methods.generalised(kernel)
+        elif not context.hot:
+            patience = 1  # one call repays a fitted tile, which other shapes share; an exact kernel waits for a second
         dense = order is Order.COLUMNS and problem.c.column == problem.m * format.size
         if not writable and dense and methods.can_interleave(problem, method) and _depth_pieces(problem, method) == 1:
             kernel, writable = methods.interleaving(kernel, problem.m), True
@@ -155,8 +163,28 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
         writable = order is Order.ROWS or (order is Order.COLUMNS and format.size == format.sum_size)
     count = _depth_pieces(problem, method)
     if writable and count == 1 and (format.exact is format or problem.k <= method.kc):
-        return replace(_share_out(problem, method, context, threads), swapped=swapped, patience=patience)
-    return replace(_staged(problem, method, count, context, threads), swapped=swapped, patience=patience)
+        plan = _share_out(problem, method, context, threads)
+    else:
+        plan = _staged(problem, method, count, context, threads)
+    return replace(_with_exact_kernel(plan) if context.hot else plan, swapped=swapped, patience=patience)
+
+
+def _with_exact_kernel(plan: Plan) -> Plan:
+    """Regions and blocks are whole numbers of tiles, so the only edges are those of the whole product."""
+    method, problem = plan.method, plan.problem
+    if not method or not isinstance(sweep := method.kernel, Sweep):
+        return plan
+    whole = plan.staging.problem if plan.staging else problem
+    heights, widths = (
+        frozenset((min(side, tile), side % tile or tile))
+        for side, tile in ((whole.m, sweep.rows), (whole.n, sweep.columns))
+    )
+    depth = min(method.kc, problem.k)
+    even = not depth or problem.k % depth == whole.k % depth == 0
+    a, b, c = ((x.row, x.column) for x in (problem.a, problem.b, problem.c))
+    b = sweep.panels(method.kc)[2] if sweep.loads is Loads.PACKED else b
+    exact = Exact(heights, widths, depth if even else None, method.chunk, a, b, c)
+    return replace(plan, method=method._replace(kernel=replace(sweep, exact=exact)))
 
 
 def _patience(cycles: int, context: Context) -> int:
@@ -169,7 +197,8 @@ def _depth_pieces(problem: Problem, method: Method) -> int:
     m, k, n = problem.m, problem.k, problem.n
     # A streamed B is best read in whole rows, each by one thread.
     streamed = isinstance(method.kernel, Sweep) and method.kernel.loads is Loads.STREAMED
-    shortest = max(64 * m, 128) if streamed else max(3 * max(m, n), 1024 if method.form else 256)
+    least = 1024 if method.form else _DOTS_RUN_BYTES // problem.format.size if method.dots else 256
+    shortest = max(64 * m, 128) if streamed else max(3 * max(m, n), least)
     room = _STAGING_BYTES // 4 // (m * n * problem.format.exact.size)
     count = min(_cycles(problem._replace(count=1), method) // _THREAD_CYCLES, k // shortest, 64)
     accurate = 0 if problem.format.integer else k // (_MOST_UPDATES * min(method.kc, method.chunk or k or 1))

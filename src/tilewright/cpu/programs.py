@@ -8,10 +8,11 @@ from typing import Any
 
 from tilewright import settings
 from tilewright.cpu import launch, methods, plan
-from tilewright.cpu.direct import Sweep, multiply_rows
+from tilewright.cpu.direct import Sweep
 from tilewright.cpu.formats import FORMATS
 from tilewright.cpu.problem import Problem, Steps
 from tilewright.cpu.records import Job, Packing, Program, Shape
+from tilewright.cpu.rows import multiply_rows
 from tilewright.jit import INDEX, Record, Value, Variable, constant, give, loop, routine, when
 from tilewright.jit.interpreter import call_python, holding_gil
 from tilewright.jit.system import c_call, float_flags_dropped

@@ -61,8 +61,7 @@ def _multiply_group(batch: Batch, work: Work, first: Value, count: int) -> None:
         left, right, total = _gathered(a, lanes, in_a), _gathered(b, lanes, in_b), Variable(lanes.sums.full(0))
         for x, y in zip(left, right, strict=True):
             total.set(lanes.multiply_add(x, y, total))
-        place, mask = c + start * size, None if len(real) == lanes.count else lanes.sums.first(constant(len(real)))
-        output.write([(place, total, mask)])
+        output.write([(c + start * size, total, lanes.mask(len(real)))])
 
 
 @routine

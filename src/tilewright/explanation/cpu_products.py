@@ -187,7 +187,7 @@ def _notes(plans: list[Plan], loop: Loop) -> Iterator[str]:
         yield f"{spell((rest.m, rest.k))} @ {spell((rest.k, rest.n))} is left over from Strassen's blocks"
     if main.patience and not main.levels:
         calls = counted(max(loop.program.patience - 1, 1), "more call")
-        yield f"this is a general kernel; one fitted to the shape, with the same bits, is compiled after {calls}"
+        yield f"this is a general kernel; one for just this shape, with the same bits, is compiled after {calls}"
 
 
 def _guard(loop: Loop, swapped: bool) -> Guard:

@@ -72,6 +72,8 @@ def _optimised(module: ir.Module, isa: InstructionSet) -> Any:
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
+    passes.add_sccp_pass()
+    passes.add_simplify_cfg_pass()
     passes.run(parsed, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
     return parsed
 

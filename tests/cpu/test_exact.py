@@ -1,0 +1,82 @@
+"""The kernel that a repeated shape gets changes nothing but the time."""
+
+import itertools
+import mmap
+import os
+
+import numpy as np
+import pytest
+from fences import Fence
+
+import tilewright as tw
+from tilewright.cpu import launch
+from tilewright.machine.instruction_sets import available
+
+ISAS = [isa.name for isa in available()]
+CASES = 2000 if os.environ.get("ALL_FENCES") else 70
+
+
+def operands(random, dtype):
+    """Of a thin, small or stacked product, with its result."""
+    sides = [(1, 5), (1, 20), (20, 70), (70, 900)]
+    m, k, n = (random.integers(*sides[kind]) for kind in random.permutation([*random.integers(3, size=2), 3]))
+    if random.random() < 0.3:
+        m, k, n = random.integers(1, 20, 3)
+    elif random.random() < 0.15:
+        m, k, n = m % 5 + 1, 20_000 + k, n % 5 + 1
+    stack = (random.integers(9, 300),) if m * k * n < 4000 and random.random() < 0.6 else ()
+    a, b = (random.uniform(-3, 3, (*stack, *shape, 2)).view("D")[..., 0] for shape in ((m, k), (k, n)))
+    a, b = (x if dtype in "FD" else (x.real * 40).astype(int) if dtype in "?bhiq" else x.real for x in (a, b))
+    return a.astype(dtype), b.astype(dtype), np.zeros((*stack, m, n), dtype)
+
+
+@pytest.mark.parametrize("seed", range(CASES))
+def test_the_bits_stay_and_no_memory_or_flag_is_touched(seed, request):
+    random = np.random.default_rng(seed)
+    dtype, isa = random.choice(list("fffdddFDe?bhiq")), ISAS[0 if seed % 3 else seed // 3 % len(ISAS)]
+    arrays, orders = operands(random, dtype), random.choice(["C", "C", "C", "F", "F", "reversed", "spaced"], 3)
+    fences = [Fence(2 * x.nbytes // mmap.PAGESIZE + 1) for x in arrays]
+
+    def results(at_end):
+        a, b, c = map(Fence.place, fences, arrays, orders, itertools.repeat(at_end))
+        found = [tw.matmul(a, b, c).copy()]
+        assert tw.verify(a, b, c)
+        return [*found, tw.gemm(a, b, c, 0.5, -3).copy()] if dtype in "fd" else found
+
+    with tw.config(isa=isa, threads=seed % 4 + 1), np.errstate(all="raise", under="ignore"):
+        general = results(at_end=False)
+        request.getfixturevalue("always_hot")
+        for at_end in (False, True):
+            assert np.array_equal(results(at_end), general)
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1003, 3, 1), (1003, 9, 1), (1003, 13, 1), (1003, 17, 2), (1003, 32, 3), (2, 40187, 5)]
+)
+def test_thin_products_have_the_same_bits_in_any_order_of_c_and_after_many_calls(m, k, n, request):
+    random = np.random.default_rng(k)
+    a, b = random.standard_normal((m, k), "f"), random.standard_normal((k, n), "f")
+    first = tw.matmul(a, b)
+    assert np.array_equal(tw.matmul(a, b, order="F"), first)
+    request.getfixturevalue("always_hot")
+    for out in (first.copy(), first.T.copy().T, first.repeat(2, -1)[:, ::2]):
+        assert np.array_equal(tw.matmul(a, b, out), first)
+
+
+def test_a_repeated_shape_gets_an_exact_kernel(plans):
+    a, b = np.ones((300, 9)), np.ones((9, 1001))
+    tw.matmul(a, b)
+    for _ in range(plans[0].patience + 5):
+        assert tw.matmul(a, b)[-1, -1] == 9
+    assert [bool(each.method.kernel.exact) for each in plans] == [False, True]
+
+
+@pytest.mark.usefixtures("always_hot")
+def test_past_the_limit_shapes_share_their_kernels(monkeypatch):
+    monkeypatch.setattr(launch, "_exact_kernels", set())
+    monkeypatch.setattr(launch, "_MOST_EXACT_KERNELS", 2)
+    before = len(launch.multiply_rows._addresses)
+    for k in range(2, 30):
+        assert (tw.matmul(np.ones((64, k)), np.ones((k, 16))) == k).all()
+    assert len(launch._exact_kernels) == 2
+    assert len(launch.multiply_rows._addresses) - before <= 4

@@ -78,7 +78,10 @@ class Sweep:
 
     @property
     def inputs(self) -> Lanes:
-        return Lanes(self.isa, self.format, self.lanes)
+        return Lanes(self.isa, self.format, self.lanes, direct=True)
+
+    def outputs(self, count: int) -> Lanes:
+        return Lanes(self.isa, self.output, count, direct=True)
 
     @property
     def elements(self) -> int:

@@ -83,7 +83,7 @@ def _write(work: Work, tile: Piece, sums: dict[Place, Value]) -> None:
     sweep, parts, entries = tile.sweep, tile.sweep.format.parts, []
     runs = _runs(sweep, list(sums))
     longest = 1 << (max(map(len, runs)) - 1).bit_length()
-    output, together = Lanes(sweep.isa, sweep.output, longest * parts), sweep.elements // longest
+    output, together = sweep.outputs(longest * parts), sweep.elements // longest
     for first in range(0, len(runs), together):
         group = runs[first : first + together]
         totals, lane = _across_lanes(sweep.inputs, [sums[place] for run in group for place in run]), 0

@@ -47,6 +47,11 @@ class Format:
         return max(self.part_size, 4)
 
     @property
+    def direct_sum_size(self) -> int:
+        """Without the dot-product instructions, which need packing, narrow integers are quickest in 16 bits."""
+        return max(self.size, 2) if self.integer else self.sum_size
+
+    @property
     def integer(self) -> bool:
         return self.kind in "ib"
 
@@ -80,10 +85,12 @@ class Lanes:
     isa: InstructionSet
     format: Format
     count: int
+    direct: bool = False  # whether the sums are a direct kernel's
 
     @property
     def sums(self) -> Vectors:
-        return Vectors(self.format.sum_size, self.count, self.format.integer)
+        size = self.format.direct_sum_size if self.direct else self.format.sum_size
+        return Vectors(size, self.count, self.format.integer)
 
     @property
     def stored(self) -> Vectors:
@@ -100,21 +107,21 @@ class Lanes:
 
     def broadcast(self, source: Pointer) -> Value:
         if self.format.kind == "i":  # copies of a narrow one fill the high bits, which wrapping discards
-            copies = replace(self.stored, lanes=self.count * self.format.sum_size // self.format.size)
+            copies = replace(self.stored, lanes=self.count * self.sums.size // self.format.size)
             return copies.broadcast(source).reinterpret(self.sums.type)
         return self.widen(self.stored.broadcast(source))
 
     def widen(self, values: Value) -> Value:
         if self.format is FLOAT16:
             return _from_half(self, values)
-        if self.format.part_size == self.format.sum_size:
+        if self.format.part_size == self.sums.size:
             return values
         return (values != 0 if self.format.kind == "b" else values).convert(self.sums.type)
 
     def store(self, target: Pointer, values: Value, mask: Value | None = None) -> None:
         if self.format is FLOAT16:
             values = _to_half(self, values)
-        elif self.format.part_size < self.format.sum_size:
+        elif self.format.part_size < self.sums.size:
             values = (values != 0 if self.format.kind == "b" else values).convert(self.stored.type)
         self.stored.store(target, values, mask)
 

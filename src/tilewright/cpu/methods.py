@@ -118,19 +118,20 @@ def is_tiny(shape: Any, size: Any) -> Any:
 
 
 def general_sweep(format: Format, isa: InstructionSet) -> Sweep:
-    lanes = isa.vector_bytes // format.sum_size
+    lanes = isa.vector_bytes // format.direct_sum_size
     return Sweep(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE, 1)
 
 
 def generalised(sweep: Sweep) -> Sweep:
     """One of a few kernels that serve all shapes, and that sums in the same order as `sweep`."""
-    if sweep.ways > 1 or sweep.loads is Loads.GATHERED:
-        return replace(sweep, rows=1 if sweep.ways > 1 else 4, unroll=1, prefetches_a=False, across=1)
-    if sweep.loads is Loads.STREAMED and sweep.rows == 1 and sweep.across >= 4:  # a vector times any large matrix
+    if sweep.ways > 1 or (sweep.loads is Loads.STREAMED and sweep.rows == 1):  # of such tiles there are few
         return replace(sweep, prefetches_a=False)
-    general = general_sweep(sweep.format, sweep.isa)
-    across = 1 if sweep.dots or sweep.across == 1 else general.across
-    return replace(general, dots=sweep.dots, across=across, loads=sweep.loads)
+    if sweep.loads is Loads.GATHERED:
+        return replace(sweep, rows=4, prefetches_a=False, across=1)
+    general = replace(general_sweep(sweep.format, sweep.isa), dots=sweep.dots, loads=sweep.loads)
+    if sweep.across == 1:
+        return replace(general, rows=4 if sweep.dots or sweep.rows <= 4 else 8 // sweep.format.parts, across=1)
+    return replace(general, rows=2, across=2 * general.across) if sweep.rows <= 2 < sweep.across else general
 
 
 def can_interleave(problem: Problem, method: Method) -> bool:
@@ -248,8 +249,8 @@ def _chunk(format: Format, kc: int, steps: int) -> int:
 
 def _rows(problem: Problem, context: Context, loads: Loads) -> Method:
     format, isa, m, k, n = problem.format, context.isa, problem.m, problem.k, problem.n
-    size, lanes = format.size, isa.vector_bytes // format.sum_size
-    while lanes >= 2 * n * format.parts and lanes * format.sum_size > 16:
+    size, lanes = format.size, isa.vector_bytes // format.direct_sum_size
+    while lanes >= 2 * n * format.parts and lanes * format.direct_sum_size > 16:
         lanes //= 2
     loads, kc, most_columns = _blocks_of_b(problem, context, loads, lanes)
     cycles, rows, across = _best_tile(problem, isa, loads, lanes, kc)
@@ -277,7 +278,7 @@ def _rows(problem: Problem, context: Context, loads: Loads) -> Method:
 
 def _dots(problem: Problem, context: Context) -> Method:
     format, isa, m, k, n = problem.format, context.isa, problem.m, problem.k, problem.n
-    lanes = isa.vector_bytes // format.sum_size
+    lanes = isa.vector_bytes // format.direct_sum_size
     elements, most = lanes // format.parts, _accumulators(format, isa) * 2 // 3
     across = even_size(n, 4 if most >= 16 else 2)
     rows = even_size(m, min(most // across, 4 if k > 4 * elements else 16))  # long rows are streams of memory

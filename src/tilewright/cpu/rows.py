@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tilewright.cpu.direct import Loads, Piece, Sums, Sweep, Work, clamped, pieces_of, prefetch_a, sum_steps, swapped
-from tilewright.cpu.formats import Entry, Lanes, Output
+from tilewright.cpu.formats import Entry, Output
 from tilewright.jit import Value, fused, interleave, routine
 from tilewright.jit.system import CACHE_LINE
 
@@ -34,7 +34,7 @@ def _multiply_tile(work: Work, tile: Piece) -> None:
 
     sums = sum_steps(sweep, tile.start, tile.stop, 1, add_step)
     entries = (_interleaved if sweep.interleaves else _by_rows)(tile, masks, sums)
-    Output(Lanes(sweep.isa, sweep.output, sweep.lanes), work.alpha, tile.beta).write(entries)
+    Output(sweep.outputs(sweep.lanes), work.alpha, tile.beta).write(entries)
 
 
 def _row_reader(work: Work, tile: Piece, masks: Masks) -> Callable[[Value], list[Value]]:

@@ -47,7 +47,7 @@ def heavy_pair(rng, m, n, k, strength):
 def heavy_first_pair(rng, m, n, k, strength):
     """The same at the very start, where one rounding is all the noise that the guard sees."""
     a, b = _level(rng, m, n, k)
-    a[:, :2] *= (strength * k * 2) ** 0.5
+    a[:, :2] *= (strength * k * 12) ** 0.5
     b[:2] = 0
     return a, b
 

@@ -1,7 +1,8 @@
 """Examine one packed panel for the guard: scale its lines, and note what `guard` needs to judge any pairing.
 
-Each line is scaled in place by a power of two, to a mean magnitude near 1. The findings go in a header just before
-the panel's elements. Nothing here raises a floating-point flag other than "inexact", whatever the data.
+Each line is scaled in place by a power of two, to a root mean square near 1: the error is least when rows and columns
+are equally noisy, and noise follows the squares. The findings go in a header just before the panel's elements.
+Nothing here raises a floating-point flag other than "inexact", whatever the data.
 """
 
 import math
@@ -100,15 +101,24 @@ def _first_failure(tests: dict[int, Value]) -> Value:
     return found
 
 
-def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value]:
-    """The mean of each line's magnitudes, and any objection to their range. It compares bits, which NaNs survive."""
+def _power_of_two(panel: Panel, values: Value) -> Value:
+    """A near one. It changes at 1.25, where no standard distribution's lines would fall on both sides."""
+    vectors = panel.vectors
+    exponent = vectors.full(math.inf).reinterpret(vectors.bits)
+    return ((values * 1.6).reinterpret(vectors.bits) & exponent).reinterpret(vectors.type)
+
+
+def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value, Value]:
+    """Each line's mean magnitude and scale, and any objection to their range. It compares bits, which NaNs survive."""
     vectors, limits = panel.vectors, _RANGES[panel.size]
     ceiling, top = vectors.full(limits.greatest_sum).reinterpret(vectors.bits), 2 ** (8 * panel.size - 1) - 1
-    total, least = Variable(vectors.full(0)), Variable(constant(top, vectors.bits))
+    total, squares, least = Variable(vectors.full(0)), Variable(vectors.full(0)), Variable(constant(top, vectors.bits))
 
     def take(steps: Pointer, count: int) -> None:
         bits = [vectors.load(steps + step * panel.width).reinterpret(vectors.bits) & top for step in range(count)]
-        total.add(tree([minimum(magnitude, ceiling).reinterpret(vectors.type) for magnitude in bits]))
+        some = tree([minimum(magnitude, ceiling).reinterpret(vectors.type) for magnitude in bits])
+        total.add(some)
+        squares.add_product(*[maximum(some, limits.smallest)] * 2)
         least.set(minimum(least, tree([magnitude + top for magnitude in bits], minimum)))  # zero wraps to the top
 
     with loop(depth - depth % 4, step=4) as k:
@@ -116,16 +126,19 @@ def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value]:
     with loop(depth, depth - depth % 4) as k:
         take(lines + k * panel.width, 1)
     smallest = minimum(least - top, ceiling).reinterpret(vectors.type)
-    mean = maximum(total, limits.least_sum) / vectors.full(depth.convert(vectors.element))
+    steps = vectors.full(depth.convert(vectors.element))
+    mean = maximum(total, limits.least_sum) / steps
+    # Squaring sums of four magnitudes adds cross terms, which come to about 3 mean^2 a step. An estimate will do.
+    scale = _power_of_two(panel, exact("sqrt", maximum(squares / steps - 3 * mean * mean, mean * mean)))
     tests = {
         verdicts.HUGE: total < limits.greatest_sum,
         verdicts.EMPTY: total > limits.least_sum,
-        verdicts.TINY: smallest >= maximum(mean * 2, 1) * limits.smallest,
+        verdicts.TINY: smallest >= maximum(scale, 1) * limits.smallest,
     }
-    return mean, _first_failure({name: vectors.every(lines) for name, lines in tests.items()})
+    return mean, scale, _first_failure({name: vectors.every(lines) for name, lines in tests.items()})
 
 
-def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value, scale: Value) -> tuple[Value, Value]:
+def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value) -> tuple[Value, Value]:
     """Any objection to pairing the lines, and whether none repeats a magnitude.
 
     There is none if each has a number that is neither whole nor short, and is not so uneven that the guard will say no.
@@ -135,8 +148,8 @@ def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value, scale: Valu
     spare_bits = 2 ** (precision - short) - 1
     if panel.content is Content.HALF:  # all are short, but the result keeps only 11 bits
         short, spare_bits = 8, -1
-    quanta = maximum(2.0**short / scale, 1)
-    long, repeats, first = Variable(scale != scale), Variable(scale != scale), Variable(vectors.full(0))
+    quanta = maximum(2.0**short / _power_of_two(panel, mean), 1)
+    long, repeats, first = Variable(mean != mean), Variable(mean != mean), Variable(vectors.full(0))
     evenness = Variable(vectors.full(0))
     with loop(depth, step=_SAMPLE_STEP) as k:
         values = abs(vectors.load(lines + k * panel.width))
@@ -198,12 +211,10 @@ def examine(panel: Panel, elements: Pointer, depth: Value) -> None:
     state(elements)[0] = UNFIT
     with loop(panel.width, step=vectors.lanes) as first:
         lines = elements + first
-        mean, objection(elements)[0] = _measure(panel, lines, depth)
+        mean, scale, objection(elements)[0] = _measure(panel, lines, depth)
         with when(objection(elements)[0] != 0):
             give()
-        exponent = vectors.full(math.inf).reinterpret(vectors.bits)
-        scale = ((mean * math.sqrt(2)).reinterpret(vectors.bits) & exponent).reinterpret(vectors.type)
-        objection(elements)[0], varied = _sample(panel, lines, depth, mean, scale)
+        objection(elements)[0], varied = _sample(panel, lines, depth, mean)
         with when(objection(elements)[0] != 0):
             give()
         verdict.set(select(varied, verdict, REPETITIVE))

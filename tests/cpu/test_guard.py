@@ -22,7 +22,7 @@ DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def _forcing(form, tuned):
     if form not in RUNNABLE:
         pytest.skip("this CPU lacks the instruction set")
-    tuned(paired=dict([form]), depth=1056, l2_fraction=4)
+    tuned(paired=dict([form]), depth=1056, l2_fraction=4, direct_side=0)
     with tw.config(isa=form[0], arithmetic="guarded"):
         yield
 

@@ -34,7 +34,7 @@ def paired(tuned):
     isa = next((isa.name for isa in available() if isa.name in tuning.PAIRED_TILES), None)
     if isa is None:
         pytest.skip("this CPU has no instruction set with a paired kernel")
-    tuned(paired={isa: "registers"}, depth=1056, l2_fraction=4)
+    tuned(paired={isa: "registers"}, depth=1056, l2_fraction=4, direct_side=0)
     with tw.config(isa=isa):
         yield
 

@@ -18,6 +18,7 @@ from tilewright.machine.instruction_sets import InstructionSet
 
 SHALLOW = 32  # up to this depth every method but `dots` sums a real product in the same order
 _SHORT_SLICE = 48 << 10  # bytes of B whose rows end too soon to prefetch along them, so the next slice is fetched
+_L1_BYTES = 32 << 10
 _LEAST_PAIRED_DEPTH, _LEAST_PAIRED_SIDE = 240, 128  # below these the guard costs more than pairing saves
 
 
@@ -100,7 +101,8 @@ def packed(problem: Problem, context: Context) -> Method:
     most_columns = room * content.fold // kc
 
     entries = round_up(m, mr // 2) * round_up(n, tile.vectors.lanes)
-    cycles = entries * (k / content.fold / (2.6 if form else 2) / tile.vectors.lanes + 120 / (tile.mr * tile.nr)) + 500
+    cycles = entries * (k / content.fold / (2.5 if form else 2) / tile.vectors.lanes + 170 / (tile.mr * tile.nr)) + 500
+    cycles += 0.35 * (m + n) * k if form else 0  # for the guard to examine the panels
     for steps, lines, width in ((problem.a, m, tile.mr), (problem.b.transposed, problem.n, tile.nr // parts)):
         cycles += _packing_cycles(steps.order(format.size), format.size, round_up(lines, width), problem.k) * (
             1 if format.size == size else 2
@@ -225,11 +227,14 @@ def _best_tile(problem: Problem, isa: InstructionSet, loads: Loads, lanes: int, 
     straddles = lanes * format.part_size == 64  # two cache lines, in most loads that are in place
     reads, slack = {Loads.PACKED: (1, 1), Loads.GATHERED: (lanes, 1)}.get(loads, (1 + straddles, 1.04))
     widening = 1 if format.part_size >= 4 else 1.5
+    # Each row of tiles reads the whole block of B, at 32 bytes a cycle if that has left the L1 cache.
+    from_l2 = lanes * format.part_size / 32 if m > 4 and kc * problem.n * format.size > _L1_BYTES else 0
 
     def tile(across: int) -> tuple[float, int, int]:
         rows = even_size(m, min(8, accumulators // across))
         sums = rows * across * format.parts
-        step = max(sums / 2 * slack, (rows * format.parts + across * reads) / 2, 4 / _ways(problem, rows * across, kc))
+        reading = max((rows * format.parts + across * reads) / 2, across * from_l2)
+        step = max(sums / 2 * slack, reading, 4 / _ways(problem, rows * across, kc))
         each = k * step * widening + pieces(k, kc) * (10 + 1.5 * sums)
         return pieces(m, rows) * pieces(vectors, across) * each, rows, across
 
@@ -284,7 +289,7 @@ def _dots(problem: Problem, context: Context) -> Method:
     rows = even_size(m, min(most // across, 4 if k > 4 * elements else 16))  # long rows are streams of memory
     ways, sums = 1 if k < 4 * elements else max(1, 4 // (rows * across)), rows * across * format.parts
     kc = even_size(k, context.l2_bytes // 4 // (n * format.size), elements)
-    step = max(sums / 2, (rows + across) * (1 if kc * n * format.size < 32768 else 1.5), 4 / ways)  # B in L1, or not
+    step = max(sums / 2, (rows + across) * (1 if kc * n * format.size < _L1_BYTES else 1.5), 4 / ways)
     cycles = pieces(m, rows) * pieces(n, across) * (pieces(k, elements) * step + 10 + 1.5 * sums)
     loads = Loads.IN_PLACE if problem.b.row == format.size else Loads.PACKED
     if loads is Loads.PACKED:

@@ -126,7 +126,7 @@ def _ranked(problem: Problem, context: Context) -> list[tuple[Method, bool]]:
     """The same for all methods, from the cheapest on, if C lies by rows."""
     side, sides, method = context.core.direct_side, (problem.m, problem.k, problem.n), methods.packed(problem, context)
     choices = [(method.cycles * (0.6 if problem.symmetric and problem.m > 64 else 1), method, False)]
-    if min(sides) <= side or max(sides) <= 3 * side:
+    if min(sides) <= side or max(sides) <= 5 * side:
         choices += [(each.cycles, each, False) for each in methods.direct(problem, context)]
         swaps = methods.direct(problem.transposed, context)
         choices += [(each.cycles + _turning_cycles(problem, each), each, True) for each in swaps]

@@ -21,7 +21,7 @@ class Core:
     l2_fraction: float = 0.45  # for the block of B. A and C pass through too, and pages fill the sets unevenly
     depth: int = 768  # kc at the most: deeper slices update C less often, and make B's block narrower
     packed_a_bytes: int = 16 << 20  # for each thread; B is packed again for every block of A
-    direct_side: int = 64  # products with a side this short, or all under three times this, may skip packing
+    direct_side: int = 64  # products with a side this short, or all under five times this, may skip packing
     # What the passes over memory of Strassen's first level cost, as a share of the product's time. Fitted on Zen 5.
     strassen_updates: float = 80  # for C, divided by k
     strassen_packing: float = 90  # for A, divided by n, and for B, divided by m

@@ -49,7 +49,7 @@ sizes = {product = [16], burn_in = 64}
 # These install, or take minutes to time peers that CI lacks.
 IN_A_CLONE = re.compile(r"^(make|pip) |python benchmarks/")
 # Other tests share the machine, and one run gives `compare` no interval. Nothing else may leave a verdict undecided.
-UNDECIDED = re.compile(r"too busy|were busy|two verified runs")
+UNDECIDED = re.compile(r"too busy|were busy|two verified runs|scatter so widely")
 
 
 def commands(page):

@@ -51,7 +51,7 @@ def test_the_interval_is_welchs():
         (SLOW, STEADY, "GB/s", "faster"),
         (SLOW, STEADY, "us", "slower"),
         ((100, 100), (98, 98), "GB/s", "undecided"),
-        ((100, 60, 140), (80, 50, 110), "GB/s", "undecided"),
+        ((100, 85, 115), (80, 70, 92), "GB/s", "undecided"),
     ],
 )
 def test_a_change_is_called_when_it_is_sure_and_large(old, new, unit, call):
@@ -72,6 +72,12 @@ def test_unlike_sets_have_no_overall_score_and_no_pass(new, doubt):
     found = between(record(result("a", STEADY), result("b", STEADY)), new)
     assert (found.overall, found.verdict) == (None, Verdict.UNDECIDED)
     assert doubt in found.doubts[0]
+
+
+def test_runs_that_scatter_too_widely_to_show_anything_are_no_pass():
+    found = between(record(result(figures=[100, 140])), record(result(figures=[60, 120])))
+    assert found.verdict is Verdict.UNDECIDED
+    assert "scatter" in found.doubts[0]
 
 
 @pytest.mark.parametrize("new", [record(result(figures=SLOW), load=Load(3)), record(result(figures=[80]))])

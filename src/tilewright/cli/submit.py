@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tilewright.cli.check import load_suite
-from tilewright.cli.output import AsJson, print_json, print_lines
+from tilewright.cli.output import AsJson, echo, print_json, print_lines
 from tilewright.cli.status import refusing_bad_input
 
 if TYPE_CHECKING:
@@ -70,13 +70,13 @@ def submit(
         else:
             plan = submission.fresh(output, names, Order(choice.choose(scheduler), **given), dry_run)
         if dry_run:
-            return print_json(_as_data(plan)) if as_json else typer.echo(os.fsencode(_scripts(plan)))
+            return print_json(_as_data(plan)) if as_json else echo(os.fsencode(_scripts(plan)))
         submission.submit(plan)
         print_lines(_as_text(plan), err=as_json)
         if plan.scripts and not any(job.id for job in plan.scripts) and not plan.is_retry:
             raise ValueError("the scheduler took no job")
         if wait or timeout:
-            waiting.wait(plan, timeout or math.inf, lambda text: typer.echo(text, err=True))
+            waiting.wait(plan, timeout or math.inf, lambda text: echo(text, err=True))
             raise typer.Exit(_report(plan, as_json))
     if as_json:
         print_json(_as_data(plan))

@@ -80,7 +80,7 @@ def plans_for(key: Any, hot: bool) -> list[plan.Plan]:
     symmetric = bool(key.same_data) and shape.m == shape.n and a == b.transposed and not key.reads_c
     problem = Problem(format, shape.count, shape.m, shape.k, shape.n, a, b, c, bool(key.reads_c), symmetric)
     arithmetic = "classical" if key.part == CLASSICAL else chosen.arithmetic
-    chosen = replace(chosen, threads=chosen.threads or cores.default_threads(), arithmetic=arithmetic)
+    chosen = replace(chosen, threads=cores.threads_for(chosen), arithmetic=arithmetic)
     return plan.choose(problem, chosen, this_processor(), hot)
 
 

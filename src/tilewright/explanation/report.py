@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tilewright.measure.display import counted, html_table, text_table
+from tilewright.measure.display import amount, counted, html_table, text_table
 from tilewright.measure.shapes import Shape, spell
 
 _WIDTH = 100  # of the text beside the labels
@@ -135,10 +135,3 @@ class Explanation:
             "advice": list(dict.fromkeys(self.advice)),
         }
         return [(label, items) for label, items in rows.items() if items]
-
-
-def amount(size: int) -> str:
-    unit, scale = next(
-        ((unit, 1024**n) for n, unit in ((3, "GiB"), (2, "MiB"), (1, "KiB")) if size >= 1024**n), ("", 0)
-    )
-    return f"{size / scale:.1f} {unit}" if scale else counted(size, "byte")

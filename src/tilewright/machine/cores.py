@@ -10,7 +10,7 @@ import llvmlite
 import threadpoolctl
 
 from tilewright.machine import cgroups
-from tilewright.settings import MAX_THREADS, from_environment
+from tilewright.settings import MAX_THREADS, Settings, from_environment
 
 on_change: list[Callable[[], None]] = []  # called whenever `default_threads()` may have a new answer
 _threads: int | None = None
@@ -32,6 +32,10 @@ def default_threads() -> int:
     if _threads is None:
         _threads = from_environment().threads or min(max(1, _own_cores() // _fellow_workers()), _variables_limit())
     return _threads
+
+
+def threads_for(chosen: Settings) -> int:
+    return chosen.threads or default_threads()
 
 
 def stand_in_for_blas(standing_in: bool) -> None:

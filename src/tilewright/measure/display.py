@@ -11,6 +11,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.3g} {unit}" if seconds < 999 else f"{seconds:.0f} s"
 
 
+def amount(count: float) -> str:
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -52,7 +52,7 @@ def machine_summary() -> dict[str, str]:
 def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Result:
     """Run the case under the current settings, with NumPy on as many threads."""
     chosen = settings.current()
-    threads, isa = chosen.threads or cores.default_threads(), processor.this_processor().instruction_set(chosen.isa)
+    threads, isa = cores.threads_for(chosen), processor.this_processor().instruction_set(chosen.isa)
     a, b, c = trial = Trial.of(*case.operands())
     theirs = c.copy()
     spin, spin_operations, *_ = peak_workload(isa, a.dtype, threads)

@@ -128,6 +128,8 @@ def compare(old: Fleet[Check], new: Fleet[Check], tolerance: float = TOLERANCE) 
     ]
     if all(change.low is None for change in changes):
         doubts.append("no workload has two verified runs on each side")
+    elif all(change.call == "undecided" and (change.low or 0) < 0.5 for change in changes):
+        doubts.append("the runs scatter so widely that every workload might have halved in speed: raise repeats")
     overall = statistics.geometric_mean(change.ratio for change in changes) if same_sets and changes else None
     return Comparison(len(pairs), changes, overall, broken, doubts, _machine_changes(pairs))
 

@@ -79,7 +79,7 @@ def _measure(
         rounds.append(world.share((_clocks() - before).tolist()))
     c, chosen = on_root(c), settings.current()
     verified = world.agree("bench", lambda: world.rank > 0 or verify(whole[0], whole[1], c))[0]
-    places = world.share((socket.gethostname(), chosen.device, chosen.threads or cores.default_threads()))
+    places = world.share((socket.gethostname(), chosen.device, cores.threads_for(chosen)))
     timing, medians = Timing(tuple(np.max(rounds, axis=1)[:, 0].tolist())), np.median(rounds, axis=0).tolist()
     return Result(
         case=case,

@@ -144,7 +144,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Res
     rate = case.updates / timings["ours"].median / 1e9
     return Result(
         case=case,
-        threads=settings.current().threads or cores.default_threads(),
+        threads=cores.threads_for(settings.current()),
         samples=timings["ours"].samples,
         seconds=timings["ours"].median,
         spread=timings["ours"].spread,

@@ -97,6 +97,7 @@ def test_a_floor_asks_for_its_gpu(planned):
         ({"quick": True, "floors": {"product/float32/4096": 9}}, "none of the floors"),
         ({"memory": "9" * 10**5 + " x y"}, "memory must be like"),
         ({"memory": "1000T"}, "does not fit"),
+        ({"duration": "1m", "sizes": {"burn_in": 2**17}}, "lower sizes.burn_in"),
     ],
 )
 def test_what_was_asked_for_is_never_dropped(planned, data, cause):

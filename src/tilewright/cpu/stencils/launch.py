@@ -165,7 +165,7 @@ def launch_for(
 ) -> Callable[..., tuple[float, ...]]:
     """What runs the form on arrays like these, under the current settings."""
     chosen, strides = settings.current(), tuple([array.strides for array in arrays])
-    threads = chosen.threads or cores.default_threads()
+    threads = cores.threads_for(chosen)
     is_large = steps == 1 and arrays[-1].nbytes >= plan.TUNING.streamed_bytes
     may_stream = is_large and not any(array is arrays[-1] for array in arrays[:-1])
     return _cached_launch(form, arrays[0].shape, strides, chosen.isa, threads, levels, steps, may_stream)

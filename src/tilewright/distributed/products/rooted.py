@@ -32,7 +32,7 @@ _LINK_GBITS = "40"
 def nominal_rate() -> float:
     """Of this rank, under its settings."""
     chosen = settings.current()
-    threads = (chosen.threads or cores.default_threads()) if chosen.device == "cpu" else 1
+    threads = cores.threads_for(chosen) if chosen.device == "cpu" else 1
     return _RATES[chosen.device.partition(":")[0]] * threads
 
 

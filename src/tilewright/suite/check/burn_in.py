@@ -21,13 +21,12 @@ from tilewright.measure.verification import verify
 from tilewright.products import gemm
 from tilewright.suite.check.on_devices import open_device
 from tilewright.suite.check.sampling import Order, expect_same
-from tilewright.suite.check.schema import memory_bytes
+from tilewright.suite.check.schema import BURN_IN_MATRICES, memory_bytes
 from tilewright.suite.results.record import Reading, Run
 from tilewright.suite.trials import BEYOND_ROUNDING
 
 _BURST_SECONDS, _LONGEST_BURST = 1.0, 256
 _READINGS, _LONGEST_GAP = 300, 60  # about so many in all, but never more seconds apart than this
-_OTHER_MATRICES = 6  # A and B, C in two places, its verified copy, and a multiple of A
 _CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "cpu_thermal")
 
 
@@ -49,7 +48,7 @@ def burn(order: Order, tell: Callable[[Reading | None], object]) -> Run:
     device: Any
     device, room = (_Cpu(), available_memory()) if result.device == "cpu" else open_device(result.device, "float32")
     a, b, c = order.trial()
-    count = max(1, min(memory_bytes(parameters["memory"], room), room) // a.nbytes - _OTHER_MATRICES)
+    count = max(1, min(memory_bytes(parameters["memory"], room), room) // a.nbytes - BURN_IN_MATRICES)
     copies = []
     with ThreadPoolExecutor(result.threads) as pool:  # Many threads reach every NUMA node. A GPU is one thread's.
         for copy in (pool.map if result.threads else map)(device.upload, itertools.repeat(a, count)):

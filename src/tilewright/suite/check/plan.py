@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.machine.memory import available_memory
+from tilewright.measure.display import amount
 from tilewright.settings import MAX_THREADS
 from tilewright.suite import stencil_bench
 from tilewright.suite.check.hosts import Host
-from tilewright.suite.check.schema import ON_RANKS, WORKLOADS, Suite, Tuning, memory_bytes
+from tilewright.suite.check.schema import BURN_IN_MATRICES, ON_RANKS, WORKLOADS, Suite, Tuning, memory_bytes
 from tilewright.suite.results.record import LATENCY, Result, Run
 
 DTYPES = ("float32", "float64")
@@ -28,6 +29,7 @@ REFERENCES = {
     "stencil/heat2d/4096": 20.0,
     "stencil/heat3d/256": 10.0,
 }
+_CHILD_BYTES = 200 << 20  # of a measuring process, with its libraries and workspace
 
 
 def make(suite: Suite, host: Host) -> list[Result]:
@@ -40,8 +42,8 @@ def make(suite: Suite, host: Host) -> list[Result]:
     for device in host.devices if suite.devices else ():
         if not any(result.device == device for result in planned):
             raise ValueError(f"none of the suite's workloads runs on {device}")
-    if suite.memory and "cpu" in host.devices and memory_bytes(suite.memory, free := available_memory()) > 0.91 * free:
-        raise ValueError(f"a burn-in of {suite.memory} does not fit in 90% of the {free / 2**30:.1f} GiB that are free")
+    if suite.burn_seconds and "cpu" in host.devices:
+        _require_room_to_burn(suite)
     if suite.reportable and host.is_cramped:
         raise ValueError("a reportable check needs more free memory, for arrays of four times the caches")
     if suite.floors and not any(result.name in suite.floors for result in planned):
@@ -136,6 +138,15 @@ def _on_ranks(suite: Suite, host: Host) -> Iterator[Result]:
     for place in ("root", "resident"):
         name = f"distributed/float32/{side}/{place}"
         yield _product(name, "distributed", "float32", side, None, isa=host.isa, operands=place, ranks=host.ranks)
+
+
+def _require_room_to_burn(suite: Suite) -> None:
+    """A burn-in that the kernel killed for want of memory would fail a sound node."""
+    free, side = available_memory(), suite.sizes.burn_in
+    if suite.memory and memory_bytes(suite.memory, free) > 0.91 * free:
+        raise ValueError(f"a burn-in of {suite.memory} does not fit in 90% of the {amount(free)} that are free")
+    if (least := (BURN_IN_MATRICES + 1) * 8 * side**2 + _CHILD_BYTES) > free:
+        raise ValueError(f"a burn-in needs {amount(least)}, and {amount(free)} is free: lower sizes.burn_in")
 
 
 def _burn_ins(suite: Suite, host: Host) -> Iterator[Result]:

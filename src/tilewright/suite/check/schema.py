@@ -11,6 +11,7 @@ from tilewright.settings import MAX_THREADS
 ON_RANKS = ("latency", "link", "distributed")
 WORKLOADS = ("peak", "bandwidth", "product", "stencil", "scaling", "core", "transfer", *ON_RANKS)
 TUNABLE = ("peak", "bandwidth", "product", "stencil")
+BURN_IN_MATRICES = 6  # besides the copies of A: A and B, C in two places, its verified copy, and a multiple of A
 
 Side = Annotated[int, Meta(ge=8, le=2**17)]
 Sides = Annotated[list[Side], Meta(min_length=1, max_length=100)]

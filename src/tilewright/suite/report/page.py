@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from tilewright.measure.display import counted, duration, visible
+from tilewright.measure.display import amount, counted, duration, visible
 from tilewright.suite.report import charts, wording
 from tilewright.suite.report.assessment import Assessment
 from tilewright.suite.report.hosts import Host, holders, scores
@@ -47,7 +47,7 @@ def render(assessment: Assessment) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else visible(str(value)),
     )
-    spellings: Any = (wording.number, wording.some, wording.moment, counted, duration, prose.size)
+    spellings: Any = (wording.number, wording.some, wording.moment, counted, duration, amount)
     environment.filters |= {each.__name__: each for each in spellings} | {"command": shlex.join}
     shown = assessment.groups[:MOST_GROUPS]
     return environment.get_template("page.html").render(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from tilewright.suite.system.prose import size
+from tilewright.measure.display import amount
 from tilewright.suite.system.sections import Machine, accelerators, facts, listed
 
 Check = Callable[[str, Machine], object]  # gives what was detected, if that differs
@@ -117,7 +117,7 @@ def _cache(level: str, claim: str, machine: Machine) -> object:
     stated = [is_stated(cache["bytes"], cache["shared_by"]) for cache in caches]
     together = is_stated(sum(cache["bytes"] for cache in caches), caches[0]["shared_by"])
     agrees = all(stated) or (len(sizes) == 1 and (any(stated) or together))
-    return not agrees and " and ".join(f"{size(cache['bytes'])} of {cache['name']}" for cache in caches)
+    return not agrees and " and ".join(f"{amount(cache['bytes'])} of {cache['name']}" for cache in caches)
 
 
 def _memory(claim: str, machine: Machine) -> object:
@@ -128,7 +128,7 @@ def _memory(claim: str, machine: Machine) -> object:
     # Modules come in binary sizes. Read as decimal, a round total would hide the loss of one in 16.
     readings = [sizes[0]] if sizes[0] % 2**34 == 0 else [sizes[0], sizes[0] / 1.024**3, sizes[0] / 1.024**4]
     agrees = any(0.97 * each - min(2**30, each / 8) <= detected <= 1.03 * each for each in readings)
-    return not agrees and size(detected)
+    return not agrees and amount(detected)
 
 
 def _system(claim: str, machine: Machine) -> object:

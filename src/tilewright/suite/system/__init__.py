@@ -81,7 +81,7 @@ def _cores() -> dict[str, Any]:
     online, allowed, usable = os.cpu_count() or 1, len(os.sched_getaffinity(0)), cores.usable_cores()
     quota = cgroups.cpu_quota()
     limit = f"a cgroup quota of {quota:g}" if usable < allowed else "the affinity mask" if usable < online else None
-    threads = settings.current().threads or cores.default_threads()
+    threads = cores.threads_for(settings.current())
     setters = (name for name in ("TILEWRIGHT_THREADS", "OMP_NUM_THREADS") if os.environ.get(name))
     return {
         "online": online,

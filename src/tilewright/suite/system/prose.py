@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from tilewright.measure.display import amount
+
 TITLES = {"cpu": "CPU", "numa": "NUMA", "blas": "NumPy's BLAS", "cuda": "CUDA", "opencl": "OpenCL", "mpi": "MPI"}
 
 
@@ -37,15 +39,10 @@ def _fact(key: str, value: Any) -> str:
     if key in ("name", "model", "library", "os") or (key == "device" and ":" in value):
         return str(value)
     if key.endswith("bytes"):
-        key, value = key.removesuffix("bytes"), size(value)
+        key, value = key.removesuffix("bytes"), amount(value)
     elif isinstance(value, bool):
         value = "yes" if value else "no"
     elif isinstance(value, list):
         value = ", ".join(map(str, value)) or "none"
     label = key.replace("_", " ").strip()
     return f"{label}: {'unknown' if value is None else value}" if label else str(value)
-
-
-def size(count: float) -> str:
-    power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

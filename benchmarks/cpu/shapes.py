@@ -8,9 +8,10 @@ import timeit
 from pathlib import Path
 
 import numpy as np
-from harness import describe, main, mean_target, random, seconds, speed_up, target
+from harness import describe, main, mean_target, random, seconds, speed_up, target, threads
 
 import tilewright as tw
+from tilewright.measure.timing import time_in_turns
 
 THREADS = 2
 BOTH = ("NumPy", "PyTorch")
@@ -72,6 +73,22 @@ def vectors():
         ratios.append(compare(array(dtype, n, n, layout=layout), array(dtype, n)))
     ratios += [compare(array(dtype, n), array(dtype, n)) for dtype in reals(2) for n in (10**4, 10**7)]
     mean_target("matrix-vector and dot", ratios, 1.2)
+    shares = [_share_of_bandwidth(dtype, side(7000, 12000), layout) for dtype in reals(2) for layout in "CF"]
+    mean_target("large matrix-vector beside the speed of memory", shares, 0.9)
+
+
+def _share_of_bandwidth(dtype, n, layout):
+    """The speed of memory is that of the quickest other way to read the same matrix."""
+    import torch
+
+    a, x = array(dtype, n, n, layout=layout), array(dtype, n)
+    rivals = {"ours": lambda: tw.matmul(a, x), "NumPy": lambda: a @ x, "sum": torch.from_numpy(a.ravel("K")).sum}
+    with threads(THREADS, BOTH):
+        rates = {name: a.nbytes / timing.median / 1e9 for name, timing in time_in_turns(rivals, 5).items()}
+    if not tw.verify(a, x, tw.matmul(a, x)):
+        sys.exit("WRONG RESULT")
+    print(f"  {describe(a, x, THREADS)}:", ", ".join(f"{name} {rate:.0f} GB/s" for name, rate in rates.items()))
+    return rates.pop("ours") / max(rates.values())
 
 
 def symmetric():

@@ -42,7 +42,7 @@ class Loads(Enum):
 
     PACKED = auto()  # from panels, in whole vectors
     IN_PLACE = auto()
-    STREAMED = auto()  # in place and from main memory: prefetched, and used by all rows of A while it is there
+    STREAMED = auto()  # in place and from main memory: used by all rows of A while it is near
     GATHERED = auto()  # an element at a time, with any strides
 
 
@@ -73,6 +73,7 @@ class Sweep:
     loads: Loads
     unroll: int  # a load of its own for each streamed row lets the hardware learn its stride
     prefetches_a: bool = False  # for short rows that follow each other in main memory
+    prefetches_b: bool = False
     interleaves: bool = False  # for a C of just `rows` rows whose columns follow each other
     exact: Exact | None = None
 

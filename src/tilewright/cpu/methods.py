@@ -130,7 +130,8 @@ def generalised(sweep: Sweep) -> Sweep:
         return replace(sweep, prefetches_a=False)
     if sweep.loads is Loads.GATHERED:
         return replace(sweep, rows=4, prefetches_a=False, across=1)
-    general = replace(general_sweep(sweep.format, sweep.isa), dots=sweep.dots, loads=sweep.loads)
+    general = general_sweep(sweep.format, sweep.isa)
+    general = replace(general, dots=sweep.dots, loads=sweep.loads, prefetches_b=sweep.prefetches_b)
     if sweep.across == 1:
         return replace(general, rows=4 if sweep.dots or sweep.rows <= 4 else 8 // sweep.format.parts, across=1)
     return replace(general, rows=2, across=2 * general.across) if sweep.rows <= 2 < sweep.across else general
@@ -252,6 +253,16 @@ def _chunk(format: Format, kc: int, steps: int) -> int:
     return kc if format is FLOAT16 or format.integer else steps
 
 
+def _distance_ahead(problem: Problem, kc: int, whole_b: bool, is_far: bool) -> int:
+    """The bytes from a load of a streamed B to its prefetch, or 0 for none."""
+    if whole_b:  # in a later product
+        return problem.b.stack * pieces(2048, problem.k * problem.n * problem.format.size or 1)
+    if is_far and 0 < kc * problem.b.row <= _SHORT_SLICE:
+        return kc * problem.b.row
+    # Along the rows. With one row of A the loads follow so closely that the hardware does better by itself.
+    return {1: 0, 2: 512}.get(problem.m, 1024)
+
+
 def _rows(problem: Problem, context: Context, loads: Loads) -> Method:
     format, isa, m, k, n = problem.format, context.isa, problem.m, problem.k, problem.n
     size, lanes = format.size, isa.vector_bytes // format.direct_sum_size
@@ -273,11 +284,9 @@ def _rows(problem: Problem, context: Context, loads: Loads) -> Method:
 
     ways = _ways(problem, rows * across, kc)
     unroll = 8 if loads is Loads.STREAMED and m <= 2 and ways == 1 else 1  # with more ways it would reorder the sums
-    sweep = Sweep(isa, format, format, False, lanes, rows, across, ways, loads, unroll, _streams_a(problem, context))
-    # The prefetches reach into a later product, or along the rows.
-    ahead = problem.b.stack * pieces(2048, k * n * size or 1) if whole_b else 1024 if m > 2 else 512
-    if b_memory and not whole_b and 0 < kc * problem.b.row <= _SHORT_SLICE:
-        ahead = kc * problem.b.row
+    ahead = _distance_ahead(problem, kc, whole_b, b_memory > 0) if loads is Loads.STREAMED else 0
+    sweep = Sweep(isa, format, format, False, lanes, rows, across, ways, loads, unroll)
+    sweep = replace(sweep, prefetches_a=_streams_a(problem, context), prefetches_b=ahead != 0)
     return Method(cycles, sweep, kc, most_columns, chunk=_chunk(format, kc, classical.CHUNK * ways), ahead=ahead)
 
 

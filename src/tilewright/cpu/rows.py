@@ -49,7 +49,7 @@ def _row_reader(work: Work, tile: Piece, masks: Masks) -> Callable[[Value], list
         if sweep.loads is Loads.GATHERED:
             elements = [(run + place).to(lanes.stored.element)[0] for place in places]
             return [lanes.widen(lanes.stored.of(elements[first : first + sweep.lanes])) for first in masks]
-        if sweep.loads is Loads.STREAMED:
+        if sweep.prefetches_b:
             for offset in range(0, sweep.columns * format.size, CACHE_LINE):
                 (run + (work.ahead + offset)).prefetch()
         padded = sweep.loads is Loads.PACKED

@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 import tilewright as tw
 from tilewright.cli import app
 from tilewright.cpu import launch, programs
+from tilewright.cpu.direct_methods import general_sweep
 from tilewright.cpu.formats import FLOAT64
-from tilewright.cpu.methods import Method, general_sweep
-from tilewright.cpu.plan import Plan
+from tilewright.cpu.methods import Method
+from tilewright.cpu.tasks import Plan
 from tilewright.cpu.tiles import Tile
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS
 from tilewright.measure import timing

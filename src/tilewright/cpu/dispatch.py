@@ -3,7 +3,7 @@
 import ctypes
 
 from tilewright import settings
-from tilewright.cpu import methods
+from tilewright.cpu import direct_methods, methods
 from tilewright.cpu.direct import Work
 from tilewright.cpu.formats import FORMATS
 from tilewright.cpu.programs import CLASSICAL, Key, epoch, find_program
@@ -121,7 +121,7 @@ def multiply(key: Key, job: Job, size: Value) -> None:
     key.update(settings=_scoped_settings(), epoch=epoch(), part=0)
     outcome = Outcome.local(status=RUNNING)
     job.shared_outcome = outcome.pointer
-    with either(methods.is_tiny(shape, size)) as (tiny, otherwise):
+    with either(direct_methods.is_tiny(shape, size)) as (tiny, otherwise):
         with tiny:
             _multiply_tiny(key, job)
         with otherwise:

@@ -13,7 +13,6 @@ from tilewright.cpu.formats import Lanes
 from tilewright.cpu.methods import Method
 from tilewright.cpu.mirror import STRIP, mirror
 from tilewright.cpu.packing import pack, pack_exact
-from tilewright.cpu.plan import Plan, Staging
 from tilewright.cpu.problem import Problem, Steps, pieces, round_up
 from tilewright.cpu.records import Packing, Program
 from tilewright.cpu.rows import multiply_rows
@@ -21,6 +20,7 @@ from tilewright.cpu.stacks import Batch, multiply_stack
 from tilewright.cpu.staging import finish, multiply_staged
 from tilewright.cpu.strassen import multiply_strassen
 from tilewright.cpu.sweeper import sweep_region
+from tilewright.cpu.tasks import Plan, Staging
 from tilewright.cpu.tiles import Content, Order, Panel, Tile
 from tilewright.cpu.tuning import Form
 from tilewright.cpu.update import update

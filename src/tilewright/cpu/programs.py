@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright import settings
-from tilewright.cpu import launch, methods, plan
+from tilewright.cpu import direct_methods, launch, plan
 from tilewright.cpu.direct import Sweep
 from tilewright.cpu.formats import FORMATS
 from tilewright.cpu.problem import Problem, Steps
 from tilewright.cpu.records import Job, Packing, Program, Shape
 from tilewright.cpu.rows import multiply_rows
+from tilewright.cpu.tasks import Plan
 from tilewright.jit import INDEX, Record, Value, Variable, constant, give, loop, routine, when
 from tilewright.jit.interpreter import call_python, holding_gil
 from tilewright.jit.system import c_call, float_flags_dropped
@@ -70,10 +71,10 @@ cores.on_change.append(forget)
 def tiny_sweep(key: Any) -> Sweep | None:
     """The kernel for a `Key.layout` that needs no plan, under the current settings."""
     format, isa = FORMATS[key.format], this_processor().instruction_set(settings.current().isa)
-    return methods.general_sweep(format, isa) if methods.is_tiny(key.shape, format.size) else None
+    return direct_methods.general_sweep(format, isa) if direct_methods.is_tiny(key.shape, format.size) else None
 
 
-def plans_for(key: Any, hot: bool) -> list[plan.Plan]:
+def plans_for(key: Any, hot: bool) -> list[Plan]:
     """The plans for any other, likewise."""
     shape, format, chosen = key.shape, FORMATS[key.format], settings.current()
     a, b, c = (Steps(0, stack.step, stack.row_step, stack.column_step) for stack in (shape.a, shape.b, shape.c))

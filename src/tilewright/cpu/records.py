@@ -103,7 +103,7 @@ class Region(NamedTuple):
 
 
 class Program(Record):
-    """A plan in the form that generated code runs. `plan.Plan` explains the numbers."""
+    """A plan in the form that generated code runs. `tasks.Plan` explains the numbers."""
 
     shape: Shape
     swapped: Value

@@ -12,8 +12,8 @@ from tilewright import settings
 from tilewright.cpu import launch, methods, plan, programs, tuning, verdicts
 from tilewright.cpu.direct import Loads, Sweep
 from tilewright.cpu.formats import FORMATS
-from tilewright.cpu.plan import Plan
 from tilewright.cpu.stacks import Batch
+from tilewright.cpu.tasks import Plan
 from tilewright.cpu.tiles import Order, Tile
 from tilewright.explanation import cpu
 from tilewright.explanation.rehearsal import Loop

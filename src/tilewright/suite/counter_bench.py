@@ -10,6 +10,7 @@ from tilewright.cpu import plan
 from tilewright.cpu.direct import Sweep
 from tilewright.cpu.formats import FLOAT64
 from tilewright.cpu.problem import Problem, Steps, round_up
+from tilewright.cpu.tasks import Plan
 from tilewright.cpu.tiles import Tile
 from tilewright.machine.processor import this_processor
 from tilewright.measure import timing
@@ -48,7 +49,7 @@ class Rates:
     reasons: dict[str, str]
 
 
-def executed_operations(chosen: plan.Plan) -> int:
+def executed_operations(chosen: Plan) -> int:
     """2mnk for a real classical plan, with m and n padded as its kernel pads the edge of each block."""
 
     def cut(total: int, size: int) -> list[int]:
@@ -68,7 +69,7 @@ def executed_operations(chosen: plan.Plan) -> int:
     return 2 * problem.count * problem.k * padded
 
 
-def known_plan(hot: bool) -> plan.Plan:
+def known_plan(hot: bool) -> Plan:
     """The plan for the known product under the current settings."""
     m, k, n, size = KNOWN_CASE.m, KNOWN_CASE.k, KNOWN_CASE.n, FLOAT64.size
     a, b, c = (Steps(0, 0, columns * size, size) for columns in (k, n, n))

@@ -63,6 +63,25 @@ def test_thin_products_have_the_same_bits_in_any_order_of_c_and_after_many_calls
         assert np.array_equal(tw.matmul(a, b, out), first)
 
 
+@pytest.mark.parametrize("seed", range(CASES))
+def test_spare_lanes_raise_no_flag_beside_huge_values_or_infinities(seed, request):
+    random = np.random.default_rng(seed)
+    dtype, m, n = random.choice(list("fffdeF")), random.choice([2, 3, 34, 35, 42]), random.choice([1, 1, 2, 3, 6, 19])
+    k, (b_order, c_order) = random.choice([1, 2, 9, 13, 64, 300, 2100]), random.choice(["C", "F"], 2)
+    a, b = np.full((m, k), 0.01 / k, dtype), np.ones((k, n), dtype, b_order)
+    for is_hot in (False, True):
+        if is_hot:
+            request.getfixturevalue("always_hot")
+        for size in (0.8 * np.finfo(dtype).max, np.inf)[: 1 if dtype == "F" else 2]:
+            a[:, -1] = column = random.choice([-size, size], m).astype(dtype)
+            expected = np.repeat(column[:, None], n, 1)
+            with tw.config(isa=ISAS[seed % len(ISAS)]), np.errstate(all="raise"):
+                assert np.array_equal(tw.matmul(a, b, order=c_order), expected)
+                if dtype in "fd":
+                    c = np.array(expected / 4, order=c_order)
+                    assert np.array_equal(tw.gemm(a, b, c, 0.5, 2), expected)
+
+
 def test_a_repeated_shape_gets_an_exact_kernel(plans):
     a, b = np.ones((300, 9)), np.ones((9, 1001))
     tw.matmul(a, b)
@@ -75,8 +94,8 @@ def test_a_repeated_shape_gets_an_exact_kernel(plans):
 def test_past_the_limit_shapes_share_their_kernels(monkeypatch):
     monkeypatch.setattr(launch, "_exact_kernels", set())
     monkeypatch.setattr(launch, "_MOST_EXACT_KERNELS", 2)
-    before = len(launch.multiply_rows._addresses)
+    before = set(launch.multiply_rows._addresses)
     for k in range(2, 30):
         assert (tw.matmul(np.ones((64, k)), np.ones((k, 16))) == k).all()
     assert len(launch._exact_kernels) == 2
-    assert len(launch.multiply_rows._addresses) - before <= 4
+    assert sum(bool(sweep.exact) for (sweep,) in launch.multiply_rows._addresses.keys() - before) <= 2

@@ -49,13 +49,21 @@ class Loads(Enum):
 class Exact(NamedTuple):
     """What a kernel for just one shape takes as known. The stack, and the number of whole tiles, may still vary."""
 
-    heights: frozenset[int]  # of the tiles that occur
-    widths: frozenset[int]
+    heights: tuple[int, ...]  # of the tiles that occur: a whole one, and then that at the edge
+    widths: tuple[int, ...]
     depth: int | None  # if every slice has the same
     chunk: int
     a: tuple[int, int]  # the steps between rows and between columns
     b: tuple[int, int]
     c: tuple[int, int]
+
+
+class Panels(NamedTuple):
+    """How a packed B lies."""
+
+    width: int
+    bytes: int
+    steps: tuple[int, int]  # between rows and between columns
 
 
 @dataclass(frozen=True)
@@ -93,11 +101,10 @@ class Sweep:
     def columns(self) -> int:
         return self.across if self.dots else self.across * self.elements
 
-    def panels(self, depth: int) -> tuple[int, int, tuple[int, int]]:
-        """For a packed B: the columns in a panel, its bytes, and the steps between rows and between columns."""
+    def panels(self, depth: int) -> Panels:
         width, size = 1 if self.dots else self.columns, self.format.size
         panel = round_up(depth * width * size, CACHE_LINE)
-        return width, panel, (width * size, panel if self.dots else size)
+        return Panels(width, panel, (width * size, panel if self.dots else size))
 
 
 class Work(Record):
@@ -143,11 +150,11 @@ def clamped(index: int, count: Count) -> Count:
     return min(index, count - 1) if isinstance(count, int) else minimum(count - 1, index)
 
 
-def _cuts(total: Value, size: int, lengths: frozenset[int] | None, masked: bool) -> Iterator[Cut]:
+def _cuts(total: Value, size: int, lengths: tuple[int, ...] | None, masked: bool) -> Iterator[Cut]:
     """The tiles along one side. The caller's loop writes their code once for each kind."""
     if lengths:
         whole = total - total % size
-        for length in sorted(lengths, reverse=True):
+        for length in lengths:
             with loop(whole, step=size) if length == size else loop(total, whole, size) as start:
                 yield start, length
     elif masked:  # masks are kept for the edge, since most CPUs are slower with them

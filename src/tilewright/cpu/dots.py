@@ -6,7 +6,7 @@ the halves of two and keeps the results in one, so an entry costs one add and tw
 
 from tilewright.cpu.direct import Piece, Sums, Sweep, Work, clamped, pieces_of, prefetch_a, sum_steps, swapped
 from tilewright.cpu.formats import Lanes, Output
-from tilewright.jit import Number, Value, routine, shuffle, when
+from tilewright.jit import Number, Value, every_lane, routine, shuffle, when
 
 Place = tuple[int, int]  # a row and a column of the tile
 
@@ -33,8 +33,8 @@ def _multiply_tile(work: Work, tile: Piece) -> dict[Place, Value]:
                 for total, other in zip(totals, others, strict=True):
                     total.set(lanes.multiply_add(values, other, total))
 
-    sums, rest = sum_steps(sweep, tile.start, tile.stop, sweep.elements, add_step), tile.stop - tile.start
-    rest %= sweep.elements
+    sums = sum_steps(sweep, tile.start, tile.stop, sweep.elements, add_step)
+    rest = (tile.stop - tile.start) % sweep.elements
     with when(rest != 0):
         add_step(sums, tile.stop - rest, lanes.sums.first(rest * format.parts))
     return {
@@ -59,8 +59,8 @@ def _across_lanes(lanes: Lanes, vectors: list[Value]) -> Value:
         count = vectors[0].type.count
         lows = [lane for lane in range(2 * count) if not lane & width]
         lows = lows[: max(count // 2, 16 // lanes.sums.size)] if alone else lows
-        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-        vectors = [lanes.add(shuffle(x, lows, y), shuffle(x, [lane + width for lane in lows], y)) for x, y in pairs]
+        pairs, highs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False), [lane + width for lane in lows]
+        vectors = [every_lane(lanes.add(shuffle(x, lows, y), shuffle(x, highs, y))) for x, y in pairs]
     return vectors[0]
 
 
@@ -83,7 +83,9 @@ def _write(work: Work, tile: Piece, sums: dict[Place, Value]) -> None:
     sweep, parts, entries = tile.sweep, tile.sweep.format.parts, []
     runs = _runs(sweep, list(sums))
     longest = 1 << (max(map(len, runs)) - 1).bit_length()
-    output, together = sweep.outputs(longest * parts), sweep.elements // longest
+    # LLVM would fill a register that two floats leave half empty with junk.
+    output = sweep.outputs(max(longest * parts, 16 // sweep.inputs.sums.size) if longest > 1 else parts)
+    together = sweep.elements // longest
     for first in range(0, len(runs), together):
         group = runs[first : first + together]
         totals, lane = _across_lanes(sweep.inputs, [sums[place] for run in group for place in run]), 0

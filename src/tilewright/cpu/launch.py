@@ -83,8 +83,8 @@ def _shape(problem: Problem) -> tuple[Any, ...]:
     return problem.count, problem.m, problem.k, problem.n, problem.a, problem.b, problem.c
 
 
-def _has_room_for(sweep: Sweep, b: Steps) -> bool:
-    """Whether an exact kernel may be compiled, with the packing that knows the steps of B."""
+def _claim_room(sweep: Sweep, b: Steps) -> bool:
+    """Count an exact kernel, with its packing of such a B, against the limit. False if that is reached."""
     if len(_exact_kernels) < _MOST_EXACT_KERNELS:
         _exact_kernels.add((sweep, b.row, b.column))
     return (sweep, b.row, b.column) in _exact_kernels
@@ -93,7 +93,7 @@ def _has_room_for(sweep: Sweep, b: Steps) -> bool:
 def _describe_direct(record: Any, plan: Plan, method: Method, sweep: Sweep) -> None:
     b, size, packs = plan.problem.b, sweep.format.size, sweep.loads is Loads.PACKED
     record.task, record.chunk = sweep_region.address(packs), method.chunk
-    exact = sweep.exact if sweep.exact and _has_room_for(sweep, b) else None
+    exact = sweep.exact if sweep.exact and _claim_room(sweep, b) else None
     record.kernels.whole = _address(replace(sweep, exact=exact))
     record.b.tile_step, record.b.ahead = sweep.columns * b.column, method.ahead
     one_block = plan.tasks == 1 and method.kc >= plan.problem.k and plan.nc >= plan.problem.n and not plan.staging

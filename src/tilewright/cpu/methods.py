@@ -2,8 +2,8 @@
 
 The packed method is here, and the others are in `direct_methods`.
 
-Costs are in cycles of a core that starts two multiply-adds and two loads in each. Nothing here may depend on the
-number of threads, or on the strides of C, since the method and its depths decide the order of the sums.
+Costs are in cycles of a core that starts two multiply-adds and two loads in each. The method and its depths decide
+the order of the sums, so they may not depend on the number of threads, nor on the strides within one matrix of C.
 """
 
 from typing import NamedTuple

@@ -83,7 +83,7 @@ def _cheapest(problem: Problem, context: Context) -> tuple[Method, bool]:
 
 
 def _ranked(problem: Problem, context: Context) -> list[tuple[Method, bool]]:
-    """The same for all methods, from the cheapest on, if C lies by rows."""
+    """Each method, and whether it is for the transposed problem, from the cheapest on if C lies by rows."""
     side, sides, method = context.core.direct_side, (problem.m, problem.k, problem.n), methods.packed(problem, context)
     choices = [(method.cycles * (0.6 if problem.symmetric and problem.m > 64 else 1), method, False)]
     if min(sides) <= side or max(sides) <= 5 * side:
@@ -109,6 +109,7 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
     method, swapped = _cheapest(problem, context)
     problem = problem.transposed if swapped else problem
     format, kernel, order, patience = problem.format, method.kernel, problem.c.order(problem.format.size), 0
+    count = depth_pieces(problem, method)
     if isinstance(kernel, Sweep):
         problem, writable = problem._replace(symmetric=False), kernel.dots or order is Order.ROWS
         if patience := _patience(total_cycles(problem, method), context):
@@ -116,17 +117,11 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
         elif not context.hot:
             patience = 1  # one call repays a fitted tile, which other shapes share; an exact kernel waits for a second
         dense = order is Order.COLUMNS and problem.c.column == problem.m * format.size
-        if (
-            not writable
-            and dense
-            and direct_methods.can_interleave(problem, method)
-            and depth_pieces(problem, method) == 1
-        ):
+        if not writable and dense and count == 1 and direct_methods.can_interleave(problem, method):
             kernel, writable = direct_methods.interleaving(kernel, problem.m), True
         method = method._replace(kernel=kernel)
     else:
         writable = order is Order.ROWS or (order is Order.COLUMNS and format.size == format.sum_size)
-    count = depth_pieces(problem, method)
     if writable and count == 1 and (format.exact is format or problem.k <= method.kc):
         plan = share_out(problem, method, context, threads)
     else:
@@ -141,13 +136,13 @@ def _with_exact_kernel(plan: Plan) -> Plan:
         return plan
     whole = plan.staging.problem if plan.staging else problem
     heights, widths = (
-        frozenset((min(side, tile), side % tile or tile))
+        tuple(dict.fromkeys((min(side, tile), side % tile or tile)))
         for side, tile in ((whole.m, sweep.rows), (whole.n, sweep.columns))
     )
     depth = min(method.kc, problem.k)
     even = not depth or problem.k % depth == whole.k % depth == 0
     a, b, c = ((x.row, x.column) for x in (problem.a, problem.b, problem.c))
-    b = sweep.panels(method.kc)[2] if sweep.loads is Loads.PACKED else b
+    b = sweep.panels(method.kc).steps if sweep.loads is Loads.PACKED else b
     exact = Exact(heights, widths, depth if even else None, method.chunk, a, b, c)
     return replace(plan, method=method._replace(kernel=replace(sweep, exact=exact)))
 

@@ -25,7 +25,7 @@ from tilewright.jit.values import (
     select,
     stack_array,
 )
-from tilewright.jit.vectors import Vectors, interleave, shuffle
+from tilewright.jit.vectors import Vectors, every_lane, interleave, shuffle
 
 __all__ = [
     "BYTE",
@@ -44,6 +44,7 @@ __all__ = [
     "call",
     "constant",
     "either",
+    "every_lane",
     "float_type",
     "fused",
     "give",

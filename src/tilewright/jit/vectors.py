@@ -86,6 +86,12 @@ def shuffle(values: Value, lanes: Iterable[int], more: Value | None = None) -> V
     return Value(builder().shuffle_vector(values.ir, second.ir, ir.VectorType(INT, len(chosen))(chosen)))
 
 
+def every_lane(values: Value) -> Value:
+    """Make LLVM compute every lane as written. Where it sees that nobody reads one, its junk may raise a flag."""
+    is_float = not isinstance(values.type.element, ir.IntType)
+    return intrinsic("arithmetic.fence", values.type, [values.type], values) if is_float else values
+
+
 def _splat(scalar: Value, lanes: int) -> Value:
     return shuffle(Value(builder().insert_element(ir.VectorType(scalar.type, 1)(None), scalar.ir, INT(0))), [0] * lanes)
 

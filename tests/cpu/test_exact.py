@@ -63,19 +63,28 @@ def test_thin_products_have_the_same_bits_in_any_order_of_c_and_after_many_calls
         assert np.array_equal(tw.matmul(a, b, out), first)
 
 
-@pytest.mark.parametrize("seed", range(CASES))
-def test_spare_lanes_raise_no_flag_beside_huge_values_or_infinities(seed, request):
+def edge_case(seed):
     random = np.random.default_rng(seed)
-    dtype, m, n = random.choice(list("fffdeF")), random.choice([2, 3, 34, 35, 42]), random.choice([1, 1, 2, 3, 6, 19])
-    k, (b_order, c_order) = random.choice([1, 2, 9, 13, 64, 300, 2100]), random.choice(["C", "F"], 2)
+    choices = "fffdeF", (2, 3, 34, 35, 42), (1, 2, 9, 13, 64, 300, 2100), (1, 1, 2, 3, 6, 19), "CF", "CF"
+    return [options[random.integers(len(options))] for options in choices]
+
+
+# In these, LLVM would put junk into lanes that nobody reads.
+JUNK_PRONE = [("f", 34, 300, 6, *"FF"), ("f", 34, 13, 1, *"CC"), ("f", 2, 64, 1, *"CC"), ("e", 34, 64, 1, *"CC")]
+
+
+@pytest.mark.parametrize("case", [*JUNK_PRONE, *map(edge_case, range(CASES // 4))], ids=str)
+@pytest.mark.usefixtures("isa")
+def test_spare_lanes_raise_no_flag_beside_huge_values_or_infinities(case, request):
+    dtype, m, k, n, b_order, c_order = case
     a, b = np.full((m, k), 0.01 / k, dtype), np.ones((k, n), dtype, b_order)
     for is_hot in (False, True):
         if is_hot:
             request.getfixturevalue("always_hot")
         for size in (0.8 * np.finfo(dtype).max, np.inf)[: 1 if dtype == "F" else 2]:
-            a[:, -1] = column = random.choice([-size, size], m).astype(dtype)
+            a[:, -1] = column = np.resize([size, size, -size], m).astype(dtype)
             expected = np.repeat(column[:, None], n, 1)
-            with tw.config(isa=ISAS[seed % len(ISAS)]), np.errstate(all="raise"):
+            with np.errstate(all="raise"):
                 assert np.array_equal(tw.matmul(a, b, order=c_order), expected)
                 if dtype in "fd":
                     c = np.array(expected / 4, order=c_order)

@@ -17,7 +17,10 @@ from harness import main, random, target
 import tilewright as tw
 from tilewright.measure.timing import wait_for_quiet
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+# The others import tilewright themselves, so `run` has nothing to add.
+EXAMPLES = [
+    x for x in sorted(Path(__file__).parents[2].glob("examples/*.py")) if "import tilewright" not in x.read_text()
+]
 COMMANDS = {"python": [sys.executable], "run": [Path(sys.executable).with_name("tilewright"), "run"]}
 NOISE = 0.97  # the least ratio that counts as "no slower"
 

@@ -6,6 +6,7 @@ import os
 
 import numpy as np
 import pytest
+import threadpoolctl
 from fences import Fence
 
 import tilewright as tw
@@ -97,6 +98,19 @@ def test_a_repeated_shape_gets_an_exact_kernel(plans):
     for _ in range(plans[0].patience + 5):
         assert tw.matmul(a, b)[-1, -1] == 9
     assert [bool(each.method.kernel.exact) for each in plans] == [False, True]
+
+
+def test_calls_count_towards_it_across_changes_of_the_thread_limit(plans):
+    a, b = np.ones((301, 9)), np.ones((9, 1001))
+    tw.matmul(a, b)
+    for _ in range(5):
+        with threadpoolctl.threadpool_limits(1):
+            for _ in range(plans[0].patience // 3):
+                tw.matmul(a, b)
+            assert plans[-1].threads == 1
+    assert (tw.matmul(a, b) == 9).all()
+    assert [bool(each.method.kernel.exact) for each in (*plans[:4], *plans[-2:])] == [False] * 4 + [True] * 2
+    assert plans[-1].threads == plans[0].threads
 
 
 @pytest.mark.usefixtures("always_hot")

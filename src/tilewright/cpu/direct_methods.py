@@ -15,6 +15,7 @@ from tilewright.machine.instruction_sets import InstructionSet
 
 _SHORT_SLICE = 48 << 10  # bytes of B whose rows end too soon to prefetch along them, so the next slice is fetched
 _L1_BYTES = 32 << 10
+_LATENCY = 4.4  # of a multiply-add, with a margin: a tile whose sums only just hide it falls behind
 
 
 def is_tiny(shape: Any, size: Any) -> Any:
@@ -137,10 +138,11 @@ def _best_tile(problem: Problem, isa: InstructionSet, loads: Loads, lanes: int, 
     from_l2 = lanes * format.part_size / 32 if m > 4 and kc * problem.n * format.size > _L1_BYTES else 0
 
     def tile(across: int) -> tuple[float, int, int]:
-        rows = even_size(m, min(8, accumulators // across))
+        spare = isa.registers - across - 1  # beside a row of B and an element of A
+        rows = even_size(m, min(8, accumulators // across, spare // (across * format.parts)))
         sums = rows * across * format.parts
         reading = max((rows * format.parts + across * reads) / 2, across * from_l2)
-        step = max(sums / 2 * slack, reading, 4 / _ways(problem, rows * across, kc))
+        step = max(sums / 2 * slack, reading, _LATENCY / _ways(problem, rows * across, kc))
         each = k * step * widening + pieces(k, kc) * (10 + 1.5 * sums)
         return pieces(m, rows) * pieces(vectors, across) * each, rows, across
 

@@ -13,6 +13,7 @@ from tilewright.machine.processor import Processor
 from tilewright.settings import Settings
 
 _COMPILE_CYCLES, _CALL_CYCLES = 100_000_000, 3000
+_EXACT_CYCLES, _EXACT_DEPTH = 3_000_000, 64  # past both, a product spends too little on its edges and on starting tiles
 
 
 def context_of(settings: Settings, processor: Processor, hot: bool = False) -> Context:
@@ -99,7 +100,7 @@ def _turning_cycles(problem: Problem, method: Method) -> float:
     assert isinstance(sweep, Sweep)
     if sweep.dots or problem.m == 1 or problem.n == 1:
         return 0
-    if sweep.loads is not Loads.PACKED and direct_methods.can_interleave(problem.transposed, method):
+    if direct_methods.can_interleave(problem.transposed, method):
         return problem.m * problem.n * min(problem.n - 1, 3) / sweep.lanes
     repacks = sweep.loads is Loads.PACKED and problem.a.stack == 0 and problem.count > 1
     return 1200 + 8 * problem.m * problem.n + repacks * problem.m * problem.k  # staged, one product at a time
@@ -109,12 +110,12 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
     method, swapped = _cheapest(problem, context)
     problem = problem.transposed if swapped else problem
     format, kernel, order, patience = problem.format, method.kernel, problem.c.order(problem.format.size), 0
-    count = depth_pieces(problem, method)
+    count, is_short = depth_pieces(problem, method), method.cycles < _EXACT_CYCLES or method.kc <= _EXACT_DEPTH
     if isinstance(kernel, Sweep):
         problem, writable = problem._replace(symmetric=False), kernel.dots or order is Order.ROWS
         if patience := _patience(total_cycles(problem, method), context):
             kernel = direct_methods.generalised(kernel)
-        elif not context.hot:
+        elif is_short and not context.hot:
             patience = 1  # one call repays a fitted tile, which other shapes share; an exact kernel waits for a second
         dense = order is Order.COLUMNS and problem.c.column == problem.m * format.size
         if not writable and dense and count == 1 and direct_methods.can_interleave(problem, method):
@@ -126,7 +127,7 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
         plan = share_out(problem, method, context, threads)
     else:
         plan = staged(problem, method, count, context, threads)
-    return replace(_with_exact_kernel(plan) if context.hot else plan, swapped=swapped, patience=patience)
+    return replace(_with_exact_kernel(plan) if is_short and context.hot else plan, swapped=swapped, patience=patience)
 
 
 def _with_exact_kernel(plan: Plan) -> Plan:

@@ -24,6 +24,7 @@ from tilewright.measure.events import phase
 
 CLASSICAL = -1  # in place of a part's number: the whole product again, classically
 _SET_BITS, _WAYS = 10, 4
+_UNSEEN = 2**62  # the patience of a shape that is not in the cache
 
 
 class Key(Record):
@@ -41,12 +42,14 @@ class Key(Record):
 class _Entry(Record):
     taken: Value  # nobody waits for this lock: to find it taken is a miss
     digest: Value
+    team: Value
     key: Key
     program: Program
 
 
 class _Counters(Record):
     epoch: Value
+    team: Value  # changes with the default number of threads
     misses: Value
 
 
@@ -65,7 +68,12 @@ def forget() -> None:
     _counters.epoch += 1
 
 
-cores.on_change.append(forget)
+def _note_new_team() -> None:
+    """Each product plans afresh, but keeps the credit for its calls: some libraries set a limit round every few."""
+    _counters.team += 1
+
+
+cores.on_change.append(_note_new_team)
 
 
 def tiny_sweep(key: Any) -> Sweep | None:
@@ -94,10 +102,10 @@ def _write_program(key_address: int, program_address: int) -> None:
             kernels=(multiply_rows.address(sweep),), b=Packing.layout(tile_step=sweep.columns * sweep.format.size)
         )
     else:
-        hot = Program.layout.from_address(program_address).patience == 1
-        plans, part = plans_for(key, hot), max(key.part, 0)
+        calls_left = Program.layout.from_address(program_address).patience - 1
+        plans, part = plans_for(key, calls_left <= 0), max(key.part, 0)
         program = launch.program(plans[part])
-        program.then = (part + 1) % len(plans)
+        program.then, program.patience = (part + 1) % len(plans), min(program.patience, max(calls_left, 0))
     ctypes.memmove(program_address, ctypes.byref(program), ctypes.sizeof(program))
 
 
@@ -113,24 +121,26 @@ def find_program(key: Key, job: Job) -> None:
     digest = sum((key.pointer.to(INDEX)[word] * factor for word, factor in enumerate(factors)), start=constant(0))
     first = (digest >> (64 - _SET_BITS)) * _WAYS
     slot = Variable(first + (counters.misses * factors[0] >> 32) % _WAYS)  # for a new program: any of the set
-    job.program.update(patience=0)
+    team = counters.team
+    job.program.update(patience=_UNSEEN)
     with loop(first + _WAYS, first) as index:
         entry = _Entry.over(_cache, index)
         with when(entry.digest == digest), when(entry.place("taken").replace(0, 1)):
             found = c_call("memcmp", entry.key, key, 8 * Key.words, returns=INT) == 0
+            is_current = entry.team == team
             with when(found):
                 _copy(job.program, entry.program)
                 entry.program.patience -= 1
                 slot.set(index)
             entry.place("taken").atomic("xchg", 0)
-            with when(found & (job.program.patience != 1)):
+            with when(found & is_current & (job.program.patience != 1)):
                 give()
     with float_flags_dropped(), holding_gil():
         call_python(job.outcome, _write_program, key, job.program)
         counters.misses += 1
         entry = _Entry.over(_cache, slot)
         with when(job.outcome.running()), when(entry.place("taken").replace(0, 1)):
-            entry.digest = digest
+            entry.update(digest=digest, team=team)
             _copy(entry.key, key)
             _copy(entry.program, job.program)
             entry.place("taken").atomic("xchg", 0)

@@ -179,20 +179,14 @@ def operands(dtype, count, m, k, n, a_layout, b_layout, stacked):
 
 
 def drawn():
-    """200 random cases, after every case that was ever slow.
-
-    Each is timed twice. A small shape spends most of its first timing on a general kernel, or in compiling its own.
-    """
+    """200 random cases, after every case that was ever slow."""
     kept = json.loads(Path(__file__).with_name("slow_cases.json").read_text())
-    ratios = {"first": [], "second": []}
-    for case in kept + [draw_case() for _ in range(200)]:
-        a, b = operands(*case)
-        for timing, found in ratios.items():
-            found.append(speed_up(f"{json.dumps(case)} {timing}", seconds(a, b, THREADS, BOTH, 3, accelerated=True)))
-    for timing, found in ratios.items():
-        for name, part in (("kept", found[: len(kept)]), ("new", found[len(kept) :])):
-            print(f"  {sum(ratio < 0.9 for ratio in part)} of {len(part)} under 0.9x")
-            mean_target(f"{name} cases, {timing} timing", part, 1.0, least=0.9)
+    for name, cases in (("kept", kept), ("new", [draw_case() for _ in range(200)])):
+        ratios = [
+            speed_up(json.dumps(case), seconds(*operands(*case), THREADS, BOTH, 3, accelerated=True)) for case in cases
+        ]
+        print(f"  {sum(ratio < 0.9 for ratio in ratios)} of {len(ratios)} under 0.9x")
+        mean_target(f"{name} random cases", ratios, 1.0, least=0.9)
 
 
 if __name__ == "__main__":

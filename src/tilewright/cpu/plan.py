@@ -113,7 +113,8 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
     count, is_short = depth_pieces(problem, method), method.cycles < _EXACT_CYCLES or method.kc <= _EXACT_DEPTH
     if isinstance(kernel, Sweep):
         problem, writable = problem._replace(symmetric=False), kernel.dots or order is Order.ROWS
-        if patience := _patience(total_cycles(problem, method), context):
+        storing = 12 * problem.count * problem.m * problem.n if kernel.dots else 0  # singly, in the general kernel
+        if patience := _patience(total_cycles(problem, method) + storing, context):
             kernel = direct_methods.generalised(kernel)
         elif is_short and not context.hot:
             patience = 1  # one call repays a fitted tile, which other shapes share; an exact kernel waits for a second

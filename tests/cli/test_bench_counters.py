@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 import tilewright as tw
 from tilewright.cli import app
 from tilewright.cpu import launch, programs
+from tilewright.cpu.direct import Exact
 from tilewright.cpu.direct_methods import general_sweep
 from tilewright.cpu.formats import FLOAT64
 from tilewright.cpu.methods import Method
@@ -81,7 +83,9 @@ def test_the_calibration_reckons_with_the_plan_that_really_runs(monkeypatch, isa
 
 def test_padding_follows_the_kernels_tile_in_each_block():
     avx512, problem = INSTRUCTION_SETS["avx512"], known_plan(hot=True).problem._replace(m=17, k=10, n=25)
-    for kernel, rows, columns in ((Tile(avx512, 8, 8, 24), 16 + 4, 24 + 8), (general_sweep(FLOAT64, avx512), 20, 32)):
+    general = general_sweep(FLOAT64, avx512)
+    exact = replace(general, exact=Exact((4, 1), (16, 9), 10, 256, (80, 8), (200, 8), (200, 8)))
+    for kernel, rows, columns in ((Tile(avx512, 8, 8, 24), 16 + 4, 24 + 8), (general, 20, 32), (exact, 17, 32)):
         plan = Plan(problem, Method(0, kernel, 10, 48), 24, 48, 1, 1, nc=48)
         assert executed_operations(plan) == 2 * 10 * rows * columns
 

@@ -60,6 +60,8 @@ def executed_operations(chosen: Plan) -> int:
             parts = (kernel.covering(i, j) for i in cut(rows, kernel.mr) for j in cut(columns, kernel.nr))
             return sum(part.mr * part.nr for part in parts)
         assert isinstance(kernel, Sweep)
+        if kernel.exact:  # whose tiles at the edges have no spare rows or vectors
+            return rows * round_up(columns, 1 if kernel.dots else kernel.elements)
         return round_up(rows, kernel.rows) * round_up(columns, kernel.columns)
 
     assert chosen.method
@@ -87,7 +89,7 @@ def calibrate() -> Calibration:
     run = Trial.of(*KNOWN_CASE.operands()).run
     with settings.config(threads=1, arithmetic="classical"):
         executed = executed_operations(known_plan(hot=True))
-        for _ in range(known_plan(hot=False).patience + 2):  # until the fitted kernel has replaced the general one
+        for _ in range(known_plan(hot=False).patience + 2):  # until the exact kernel has replaced the general one
             run()
         counts, calls = _count(run, OPERATIONS, INSTRUCTIONS)
     if (counted := _each(counts[OPERATIONS], calls)) is not None:

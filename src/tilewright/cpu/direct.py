@@ -49,8 +49,8 @@ class Loads(Enum):
 class Exact(NamedTuple):
     """What a kernel for just one shape takes as known. The stack, and the number of whole tiles, may still vary."""
 
-    heights: tuple[int, ...]  # of the tiles that occur: a whole one, and then that at the edge
-    widths: tuple[int, ...]
+    heights: tuple[int, int]  # of the first tile and of the last
+    widths: tuple[int, int]
     depth: int | None  # if every slice has the same
     chunk: int
     a: tuple[int, int]  # the steps between rows and between columns
@@ -150,11 +150,11 @@ def clamped(index: int, count: Count) -> Count:
     return min(index, count - 1) if isinstance(count, int) else minimum(count - 1, index)
 
 
-def _cuts(total: Value, size: int, lengths: tuple[int, ...] | None, masked: bool) -> Iterator[Cut]:
+def _cuts(total: Value, size: int, lengths: tuple[int, int] | None, masked: bool) -> Iterator[Cut]:
     """The tiles along one side. The caller's loop writes their code once for each kind."""
     if lengths:
         whole = total - total % size
-        for length in lengths:
+        for length in dict.fromkeys(lengths):
             with loop(whole, step=size) if length == size else loop(total, whole, size) as start:
                 yield start, length
     elif masked:  # masks are kept for the edge, since most CPUs are slower with them

@@ -13,7 +13,7 @@ from tilewright.cpu.formats import Lanes
 from tilewright.cpu.methods import Method
 from tilewright.cpu.mirror import STRIP, mirror
 from tilewright.cpu.packing import pack, pack_exact
-from tilewright.cpu.problem import Problem, Steps, pieces, round_up
+from tilewright.cpu.problem import Problem, Steps, first_and_last, pieces, round_up
 from tilewright.cpu.records import Packing, Program
 from tilewright.cpu.rows import multiply_rows
 from tilewright.cpu.stacks import Batch, multiply_stack
@@ -146,7 +146,7 @@ def _describe_packed(record: Any, plan: Plan, method: Method, tile: Tile) -> Non
     record.update_tile = update.address(tile, output, order, plan.levels > 0)
     record.symmetric = problem.symmetric
     m, n = whole.m, whole.n * format.parts
-    heights, widths = (min(m, tile.mr), m % tile.mr or tile.mr), (min(n, tile.nr), n % tile.nr or tile.nr)
+    heights, widths = first_and_last(m, tile.mr), first_and_last(n, tile.nr)
     record.kernels = tuple(_micro_kernel(method, tile, rows, columns) for rows in heights for columns in widths)
 
     record.a = _packing(plan, method, tile.a, "a", problem.a)

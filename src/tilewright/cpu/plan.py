@@ -6,7 +6,7 @@ from tilewright.cpu import direct_methods, methods, strassen, tuning
 from tilewright.cpu.direct import Exact, Loads, Sweep
 from tilewright.cpu.formats import FLOAT32, FLOAT64
 from tilewright.cpu.methods import Context, Method
-from tilewright.cpu.problem import Problem
+from tilewright.cpu.problem import Problem, first_and_last
 from tilewright.cpu.tasks import Plan, depth_pieces, mirrored, share_out, staged, total_cycles
 from tilewright.cpu.tiles import Order, Tile
 from tilewright.machine.processor import Processor
@@ -137,10 +137,7 @@ def _with_exact_kernel(plan: Plan) -> Plan:
     if not method or not isinstance(sweep := method.kernel, Sweep):
         return plan
     whole = plan.staging.problem if plan.staging else problem
-    heights, widths = (
-        tuple(dict.fromkeys((min(side, tile), side % tile or tile)))
-        for side, tile in ((whole.m, sweep.rows), (whole.n, sweep.columns))
-    )
+    heights, widths = first_and_last(whole.m, sweep.rows), first_and_last(whole.n, sweep.columns)
     depth = min(method.kc, problem.k)
     even = not depth or problem.k % depth == whole.k % depth == 0
     a, b, c = ((x.row, x.column) for x in (problem.a, problem.b, problem.c))

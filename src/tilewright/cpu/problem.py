@@ -85,6 +85,11 @@ def round_up(count: int, unit: int) -> int:
     return max(1, pieces(count, unit)) * unit
 
 
+def first_and_last(total: int, size: int) -> tuple[int, int]:
+    """The lengths of the first and the last of the pieces of `size` that make up `total`."""
+    return min(total, size), total % size or size
+
+
 def even_size(total: int, most: int, unit: int = 1) -> int:
     """A multiple of `unit`, near `most` at the greatest, that cuts `total` into pieces of about one size."""
     return round_up(pieces(total, max(1, pieces(total, max(most // unit, 1) * unit))), unit)

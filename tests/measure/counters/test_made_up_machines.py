@@ -98,6 +98,10 @@ def test_each_part_is_scaled_by_itself_and_the_count_says_so(machine):
         ("PAPI_FP_OPS", {(4, 0x80C0): (10, 9, 9)}, "kernel has no such event"),
         ("PAPI_DP_OPS", {}, "knows no such event for this CPU (neoverse-v1)"),
         ("cycles", {(0, 0): (0, 9, 9)}, "stayed at 0"),
+        ("cycles", {(0, 0): (-5, 9, 9)}, "ran backwards"),
+        ("cycles", {(0, 0): (2**64 - 20, 9, 9)}, "ran backwards"),
+        ("cycles", {(0, 0): (5, 9, -3)}, "ran backwards"),
+        ("PAPI_FP_OPS", {(4, 0x80C0): (100, 9, 9), (4, 0x80C1): (-5, 9, 9)}, "ran backwards"),
     ],
 )
 def test_what_was_not_counted_is_none_not_zero(machine, name, readings, words):

@@ -158,6 +158,10 @@ def _record(counts: Counts, names: tuple[str, ...], opened: dict[str, _Files], r
 
     values: dict[str, int | None] = dict.fromkeys(names)
     for name, parts in opened.items():
+        # Each counter is checked by itself, because the others could hide its fall in the sum.
+        if any(readings[x].ran_backwards for _, by_thread in parts for files in by_thread.values() for x in files):
+            counts.reasons[name] = reasons.BACKWARDS
+            continue
         estimate = scaling.over_parts([(total(by_thread), weight) for weight, by_thread in parts])
         if estimate is None:
             counts.reasons[name] = reasons.NEVER_SCHEDULED

@@ -41,6 +41,11 @@ class Reading(NamedTuple):
     def since(self, start: "Reading") -> "Reading":
         return Reading(*(now - then for now, then in zip(self, start, strict=True)))
 
+    @property
+    def ran_backwards(self) -> bool:
+        """Whether a difference is negative. The kernel's totals are unsigned, so one that falls below 0 looks huge."""
+        return not all(0 <= change < 2**63 for change in self)
+
 
 class Unit(NamedTuple):
     """The counters of one kind of core. A hybrid CPU has several kinds."""

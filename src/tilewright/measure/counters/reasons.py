@@ -14,6 +14,7 @@ NEVER_SCHEDULED = (
     "or free a counter with `sysctl kernel.nmi_watchdog=0`"
 )
 STUCK = "its counter stayed at 0 while code ran: a hypervisor may be hiding it, so use a host that passes it through"
+BACKWARDS = "its counter ran backwards: a hypervisor may have reset it, so count again, or use a bare-metal host"
 RESTLESS = "threads kept starting while the counters were set up: enter the block before the code that starts them"
 
 

@@ -1,4 +1,7 @@
+import sys
+
 import pytest
+from jobs import run_command
 
 from tilewright.distributed.placement import Place, core_share, seat
 from tilewright.machine import cores, launch
@@ -44,3 +47,15 @@ def test_ranks_share_the_cores_under_pocl_too(jobs):
         return runtime.find("opencl:pocl").max_compute_units
 
     assert sum(jobs("mpi", 2).run(compute_units)) <= max(cores.usable_cores(), 2)
+
+
+def test_ranks_that_share_cores_are_not_left_on_openmps_first_place():
+    script = """if True:
+        import ctypes, os
+        cores = os.sched_getaffinity(0)
+        ctypes.CDLL("libgomp.so.1")
+        from tilewright import distributed
+        assert os.sched_getaffinity(0) == cores
+    """
+    done = run_command("mpi", 2, [sys.executable, "-c", script], OMP_PROC_BIND="true")
+    assert done.returncode == 0, done.stderr

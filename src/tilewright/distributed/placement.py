@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from tilewright.distributed.group import Group
-from tilewright.machine import cgroups, cores, launch
+from tilewright.machine import affinity, cgroups, cores, launch
 
 _VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 
@@ -27,7 +27,7 @@ class Place(NamedTuple):
 def here() -> Place:
     return Place(
         socket.gethostname(),
-        frozenset(os.sched_getaffinity(0)),
+        frozenset(affinity.allowed()),
         cgroups.cpu_quota(),
         cgroups.read(cgroups.ROOT / "proc/self/cgroup"),
         tuple(map(os.environ.get, _VISIBLE_GPUS)),
@@ -55,5 +55,7 @@ def settle(world: Group) -> None:
     if world.size > 1:
         places = world.agree("the start of the program", here)
         cores.share_with_ranks(share := core_share(places, world.rank))
+        if share < len(places[world.rank].cores):
+            affinity.unpin()  # OpenMP pins all the ranks that share cores to the same one.
         os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(share))  # which PoCL reads when it is first used
         launch.seat = seat(places, world.rank)

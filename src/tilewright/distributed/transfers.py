@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from tilewright import streaming
 from tilewright.distributed.transports import Progress, Transport
+from tilewright.machine import affinity
 from tilewright.measure.events import note_bytes, phase
 
 # A rank that waits yields its core for this long, and then sleeps, since the rank that it waits for may need the core.
@@ -112,7 +113,8 @@ def in_background() -> None:
     if _channels and all(transport.any_thread for transport, _, _ in list(_channels)):
         if _thread is None:
             _thread = threading.Thread(target=_keep_moving, name="tilewright-transfers", daemon=True)
-            _thread.start()
+            with affinity.unpinned():
+                _thread.start()
         _posted.set()
 
 

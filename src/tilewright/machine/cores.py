@@ -9,7 +9,7 @@ from collections.abc import Callable
 import llvmlite
 import threadpoolctl
 
-from tilewright.machine import cgroups
+from tilewright.machine import affinity, cgroups
 from tilewright.settings import MAX_THREADS, Settings, from_environment
 
 on_change: list[Callable[[], None]] = []  # called whenever `default_threads()` may have a new answer
@@ -22,7 +22,7 @@ _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"
 
 def usable_cores() -> int:
     """The cores that this process may run on, within its cgroup's CPU quota."""
-    allowed = len(os.sched_getaffinity(os.getpid()))
+    allowed = len(affinity.allowed())
     return max(1, min(allowed, math.ceil(cgroups.cpu_quota() or allowed), MAX_THREADS))
 
 

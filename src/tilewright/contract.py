@@ -5,11 +5,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from tilewright.measure.shapes import Shape, product_shape
 
 Array = TypeVar("Array", bound=Any)
+
+_OVERLAP_WORK = 10_000  # NumPy's exact test can take exponential time
 
 
 class NotOfferedError(TypeError):
@@ -64,6 +67,8 @@ def on_host(a: Any, b: Any, c: Any, call: Call, multiply: HostProduct) -> Any:
         raise ValueError("the output array is read-only")
     a, b = np.asarray(a), np.asarray(b)
     shape, dtype = call.resolve(a, b, c)
+    if c is not None:
+        check_output_layout(c.shape, c.strides, c.itemsize)
     result = np.empty(shape, dtype) if c is None else c
     multiply(*as_matrices(a, b, np.asarray(result)), call.alpha, call.beta, dtype)
     return result[()] if c is None and not shape else result
@@ -74,9 +79,23 @@ def only_output(out: Any) -> Any:
     return out[0] if isinstance(out, tuple) and len(out) == 1 else out
 
 
-def check_not_broadcast(shape: Shape, strides: Shape) -> None:
-    if 0 not in shape and any(n > 1 and step == 0 for n, step in zip(shape, strides, strict=True)):
-        raise ValueError("the output array is broadcast, so its elements share memory")
+def check_output_layout(shape: Shape, strides: Shape, itemsize: int) -> None:
+    """Refuse an output with two elements in one place, which a device would write in any order. Strides count bytes."""
+    if overlaps_itself(as_strided(np.empty(0, f"V{itemsize}"), shape, strides)):
+        raise ValueError("the output array's elements share memory, as in a broadcast view: pass a copy")
+
+
+def overlaps_itself(array: NDArray[Any]) -> bool:
+    """Two elements that coincide first differ along some axis, and would still do so if moved to its start."""
+    if array.flags.forc:
+        return False
+    faces = (array[(0,) * axis] for axis in range(array.ndim))
+    return any(overlap(face[:1], face[1:]) for face in faces)
+
+
+def overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """Whether two arrays share an element. Only their addresses are used, so they need not be readable."""
+    return np.may_share_memory(a, b, max_work=_OVERLAP_WORK)  # type: ignore[arg-type, unused-ignore]
 
 
 @functools.cache

@@ -39,6 +39,13 @@ def test_host_arrays_of_any_layout(monkeypatch, gpu_memory, dtype, budget):
     np.testing.assert_array_equal(c, expected)
 
 
+def test_an_output_whose_elements_share_memory_is_refused(gpu_memory):
+    gpu_memory(10**6)
+    x, c = np.ones((2, 4, 4)), np.ndarray((2, 4, 4), float, np.zeros(16), strides=(0, 32, 8))
+    with pytest.raises(ValueError, match="share memory"):
+        products.gemm(x, x, c, 1, 1, ON_GPU)
+
+
 def test_a_float16_sum_cut_into_blocks_is_rounded_once(gpu_memory):
     gpu_memory(1200)
     x = np.ones(4096, np.float16)

@@ -229,6 +229,7 @@ def test_threads_multiply_at_once(put):
         (lambda x: tw.matmul(x.view("f2").T, x), TypeError, "convert an OpenCL array of float16"),
         (lambda x: tw.matmul(x, x, axes=[]), TypeError, "not axes"),
         (lambda x: tw.matmul(x, x, restrided(x, 0, 8)), ValueError, "share memory"),
+        (lambda x: tw.matmul(x, x, restrided(x, 24, 8)), ValueError, "share memory"),
         (lambda x: tw.matmul(x, x, read_only(x)), ValueError, "read-only"),
         (lambda x: tw.matmul(x, restrided(x, 12, 8)), ValueError, "whole elements"),
         (lambda x: tw.matmul(x, restrided(x, 64, 8)), ValueError, "leave its buffer"),
@@ -237,6 +238,20 @@ def test_threads_multiply_at_once(put):
 def test_bad_input_is_refused_by_name(put, call, error, message):
     with pytest.raises(error, match=message):
         call(put(np.eye(4)))
+
+
+@pytest.mark.parametrize("strides", [(0, 32, 8), (64, 32, 8), (128, 8, 8), (128, 32, 4)])
+def test_a_host_output_whose_elements_share_memory_is_refused_untouched(strides):
+    memory, x = np.zeros(32), np.ones((2, 4, 4))
+    with tw.config(device="opencl"), pytest.raises(ValueError, match="share memory"):
+        tw.gemm(x, x, np.ndarray(x.shape, float, memory, strides=strides), beta=1)
+    assert not memory.any()
+
+
+def test_a_host_output_may_interleave_its_rows():
+    x, c = whole(3, 3), np.ndarray((3, 3), float, np.zeros(15), strides=(32, 24))
+    with tw.config(device="opencl"):
+        np.testing.assert_array_equal(tw.gemm(x, x, c, beta=1), x @ x)
 
 
 def read_only(x):

@@ -66,8 +66,7 @@ def _on_tensors(a: Tensor, b: Tensor, c: Tensor | None, call: Call, settings: Se
         c = a.new_empty(shape)
         resident.multiply(*contract.as_matrices(a, b, c), call.alpha, call.beta, settings.arithmetic)
     else:
-        if not c.is_contiguous():
-            contract.check_not_broadcast(shape, c.stride())
+        _check_output_layout(c)
         resident.multiply_into(*contract.as_matrices(a, b, c), call.alpha, call.beta, settings.arithmetic)
     return c
 
@@ -79,5 +78,11 @@ def _on_foreign(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:
     target = arrays.Borrowed(c)
     if target.read_only:
         raise ValueError("the output array is read-only")
+    _check_output_layout(target.memory)  # What `read` returns may be a copy.
     target.write(_on_tensors(left, right, target.read(), call, settings))
     return c
+
+
+def _check_output_layout(c: Tensor) -> None:
+    if not c.is_contiguous():
+        contract.check_output_layout(c.shape, tuple(step * c.itemsize for step in c.stride()), c.itemsize)

@@ -45,7 +45,8 @@ def _dispatch(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:
     if c is None:
         chain.check(shape, dtype)
         c = pyopencl.array.empty(chain.queue, shape, dtype, allocator=a.allocator)
-    contract.check_not_broadcast(c.shape, c.strides)
+    elif not c.flags.forc:
+        contract.check_output_layout(c.shape, c.strides, c.dtype.itemsize)
     left, right, target = map(View.of, contract.as_matrices(a, b, c))
     if target.read_only:
         raise ValueError("the output array is read-only")

@@ -87,3 +87,9 @@ def test_arrays_must_share_a_context_and_name_a_queue(queue):
     ]:
         with pytest.raises(ValueError, match=message):
             runtime.queue_of(arrays)
+
+
+def test_plans_leave_a_gpus_driver_some_local_memory(monkeypatch):
+    device = runtime.find("opencl:pocl")
+    monkeypatch.setattr(runtime, "type_name", lambda device: "gpu")
+    assert 16 <= device.local_mem_size - runtime.limits.__wrapped__(device).local_bytes <= 1024

@@ -10,7 +10,7 @@ class Limits:
     vector_bytes: int  # of a native register
     work_group: int  # work-items in one group
     work_items: tuple[int, ...]  # the same, along each axis
-    local_bytes: int
+    local_bytes: int  # that a kernel may declare
     allocation_bytes: int  # in one buffer
     memory_bytes: int
     float64: bool

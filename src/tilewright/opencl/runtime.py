@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilewright.devices import DeviceError, is_opencl, naming_the_extra
-from tilewright.machine import launch
+from tilewright.machine import affinity, launch
 from tilewright.measure.events import phase
 from tilewright.opencl.limits import Limits
 
@@ -22,6 +22,8 @@ with naming_the_extra("opencl"):
 TYPES = {"gpu": cl.device_type.GPU, "accelerator": cl.device_type.ACCELERATOR, "cpu": cl.device_type.CPU}
 # OpenCL cannot say how much memory is free, so some is left for the driver and for other programs.
 MEMORY_SHARE = 0.7
+# NVIDIA's driver adds a few bytes of its own to each kernel's local memory, and aligns every array there.
+DRIVER_LOCAL_BYTES = 256
 # Programs keep their contexts alive, and users may make any number of those.
 KEPT_PROGRAMS = 256
 
@@ -45,12 +47,13 @@ class _Own(threading.local):
 @phase("compile")
 def devices() -> tuple[cl.Device, ...]:
     """Every device of every platform, in the order that `opencl:N` counts."""
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:  # which is how the loader says that no driver is installed
-        return ()
-    os.register_at_fork(after_in_child=_forked.set)
-    return tuple(device for platform in platforms for device in platform.get_devices())
+    with affinity.unpinned():  # A driver for CPUs starts its threads here.
+        try:
+            platforms = cl.get_platforms()
+        except cl.Error:  # which is how the loader says that no driver is installed
+            return ()
+        os.register_at_fork(after_in_child=_forked.set)
+        return tuple(device for platform in platforms for device in platform.get_devices())
 
 
 def type_name(device: cl.Device) -> str:
@@ -92,7 +95,7 @@ def limits(device: cl.Device) -> Limits:
         vector_bytes=4 * device.native_vector_width_float,
         work_group=device.max_work_group_size,
         work_items=tuple(device.max_work_item_sizes),
-        local_bytes=device.local_mem_size,
+        local_bytes=max(0, device.local_mem_size - (0 if is_cpu else DRIVER_LOCAL_BYTES)),
         allocation_bytes=device.max_mem_alloc_size,
         memory_bytes=device.global_mem_size,
         float64="cl_khr_fp64" in device.extensions.split(),

@@ -31,7 +31,7 @@ def switches():
     matmul = torch.backends.cuda.matmul
     yield matmul
     torch.set_float32_matmul_precision("highest")
-    torch.backends.fp32_precision = matmul.fp32_precision = "none"
+    torch.backends.fp32_precision = matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
 
 
 def matmul(a, b, out=None, **keywords):
@@ -137,6 +137,7 @@ def test_an_output_of_another_dtype_follows_the_casting_rule(whole):
         (lambda x: matmul(x, x, x[:2]), ValueError, r"has shape \(3, 3\), but the output has \(2, 3\)"),
         (lambda x: matmul(x.expand(2, 3, 3), x, x), ValueError, "but the output has"),
         (lambda x: matmul(x, x, x[0].expand(3, 3)), ValueError, "share memory"),
+        (lambda x: matmul(x, x, x.clone().as_strided((3, 3), (2, 1))), ValueError, "share memory"),
         (lambda x: matmul(x[0, :1].expand(2**31), x[0, :1].expand(2**31)), ValueError, "cuBLAS takes"),
         (lambda x: matmul(x, np.eye(3)), ValueError, "on cuda:0, the host"),
         (lambda x: matmul(x.int(), x.int()), TypeError, "not int32"),
@@ -174,6 +175,24 @@ def test_tf32_and_autocast_do_not_apply_and_stay_set(whole, switches, allow):
     with torch.autocast(b.device.type):
         assert_equal(products.matmul(eye, b, None, CLASSICAL), b)
     assert switches.fp32_precision == "tf32"
+
+
+@pytest.mark.parametrize("level", ["high", "medium", None])
+def test_another_thread_can_read_pytorchs_precision_at_any_moment(switches, level):
+    def read(*_):
+        seen.append((switches.allow_tf32, torch.get_float32_matmul_precision(), cpu.fp32_precision))
+        return read
+
+    torch.set_float32_matmul_precision(level) if level else setattr(switches, "allow_tf32", True)
+    seen, cpu, tracer = [], torch.backends.mkldnn.matmul, sys.gettrace()
+    sys.settrace(read)  # before every line, where another thread could run
+    try:
+        during = cublas.at_full_precision(lambda a, b: switches.fp32_precision, torch.eye(2), torch.eye(2))
+    finally:
+        sys.settrace(tracer)
+    read()
+    assert during == "ieee"
+    assert seen[0] == seen[-1]
 
 
 def test_a_switch_that_followed_the_global_one_still_does(switches):

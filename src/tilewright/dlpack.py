@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.devices import is_opencl
 
 CUDA, CUDA_MANAGED = 2, 13  # DLPack's device types
+_PER_THREAD_STREAM, _NO_WAIT = 2, -1  # DLPack's special values for a CUDA stream
 
 
 def is_foreign(x: Any) -> bool:
@@ -61,7 +62,25 @@ def view(x: Any, writing: bool = False) -> Any:
 def like(model: Any, result: Any) -> Any:
     """`result` as an array of the library that made `model`. It stays as it is if that library cannot import it."""
     library = _library(model)
-    return result if library is None or library is _library(result) else library.from_dlpack(result)
+    if library is None or library is _library(result):
+        return result
+    return library.from_dlpack(_Exported(result) if is_tensor(result) else result)
+
+
+class _Exported:
+    """A tensor that can also be imported on CUDA's per-thread stream, which PyTorch refuses to make wait.
+
+    No wait is needed: `cuda.arrays.callers_stream` either runs the work on that stream, or finishes it.
+    """
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack_device__(self) -> Any:
+        return self._tensor.__dlpack_device__()
+
+    def __dlpack__(self, *, stream: int | None = None, **keywords: Any) -> Any:
+        return self._tensor.__dlpack__(stream=_NO_WAIT if stream == _PER_THREAD_STREAM else stream, **keywords)
 
 
 def is_tensor(x: Any) -> bool:

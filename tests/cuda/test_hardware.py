@@ -114,6 +114,12 @@ def test_cupy_arrays_come_back_as_cupy_on_cupys_stream(cupy, verdicts):
     assert verdicts == [True, True]
 
 
+def test_cupys_per_thread_stream_gets_its_result(cupy):
+    with cupy.cuda.Stream.ptds:
+        x = cupy.ones((64, 64), "float32")
+        assert (matmul(x, x).get() == 64).all()
+
+
 def test_negative_strides_in_operands_and_output(cupy):
     x = cupy.arange(144, dtype="float32").reshape(12, 12)
     a, b, c = x[::2, ::-2], x[::-2, 1::2], x[:6, :6].copy()[::-1]

@@ -14,18 +14,22 @@ from tilewright import dlpack
 
 @contextmanager
 def callers_stream(arrays: Sequence[Any], index: int) -> Iterator[None]:
-    """Make PyTorch's work follow what the arrays' libraries have queued, and precede what they queue next."""
+    """Make PyTorch's work follow what the arrays' libraries have queued, and precede what they queue next.
+
+    It also selects the GPU, because PyTorch exports a tensor only from the current one.
+    """
     cupy = sys.modules.get("cupy")
-    if cupy and all(isinstance(x, cupy.ndarray) for x in arrays):
-        with cupy.cuda.Device(index):
-            handle = cupy.cuda.get_current_stream().ptr
-            stream = torch.cuda.ExternalStream(handle, index) if handle else torch.cuda.default_stream(index)
-            with torch.cuda.stream(stream):
-                yield
-    else:
-        # DLPack orders the hand-over to PyTorch's stream, but has no way back.
-        yield
-        torch.cuda.current_stream(index).synchronize()
+    with torch.cuda.device(index):
+        if cupy and all(isinstance(x, cupy.ndarray) for x in arrays):
+            with cupy.cuda.Device(index):
+                handle = cupy.cuda.get_current_stream().ptr
+                stream = torch.cuda.ExternalStream(handle, index) if handle else torch.cuda.default_stream(index)
+                with torch.cuda.stream(stream):
+                    yield
+        else:
+            # DLPack orders the hand-over to PyTorch's stream, but has no way back.
+            yield
+            torch.cuda.current_stream(index).synchronize()
 
 
 class Borrowed:

@@ -1,8 +1,9 @@
 """Products of host arrays: the GPU as a `streaming.Device`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tilewright.contract import by_columns
 from tilewright.cuda import resident
 from tilewright.cuda.cublas import MAX_LENGTH
 from tilewright.devices import DeviceError
-from tilewright.machine import launch
+from tilewright.machine import affinity, launch
 from tilewright.measure.launches import announce
 from tilewright.settings import Settings
 
@@ -78,7 +79,7 @@ class Gpu:
 
     def empty(self, shape: streaming.Shape) -> Tensor:
         # Memory from the kernels' stream could be the scratch space of a kernel that is still running.
-        with torch.cuda.stream(self.copies):
+        with self._copying():
             return torch.empty(shape, dtype=self.dtype, device=self.gpu)
 
     def upload(self, block: NDArray[Any]) -> Tensor:
@@ -110,18 +111,25 @@ class Gpu:
     def wait(self) -> None:
         torch.cuda.current_stream(self.gpu).synchronize()
 
+    @contextmanager
+    def _copying(self) -> Iterator[None]:
+        # Leaving a stream selects the GPU from before it, which makes a context there. In a new thread that is GPU 0.
+        with torch.cuda.device(self.gpu), torch.cuda.stream(self.copies):
+            yield
+
     def _in_pieces(self, buffer: Tensor, move: Callable[[streaming.Index, Tensor], None]) -> None:
         """Call `move` for each contiguous piece of the buffer, with page-locked memory of that shape."""
         pieces = list(streaming.pieces(buffer.shape, PIECE_BYTES // buffer.itemsize))
         inference = torch.is_inference_mode_enabled()
 
         def run(index: streaming.Index) -> None:
-            with torch.cuda.stream(self.copies), torch.inference_mode(inference):
+            with self._copying(), torch.inference_mode(inference):
                 move(index, torch.empty(buffer[index].shape, dtype=self.dtype, device="cpu", pin_memory=True))
 
         if len(pieces) == 1:
             return run(pieces[0])
-        with ThreadPoolExecutor(min(self.settings.threads or COPY_THREADS, COPY_THREADS)) as pool:
+        threads = min(self.settings.threads or COPY_THREADS, COPY_THREADS)
+        with affinity.unpinned(), ThreadPoolExecutor(threads) as pool:
             list(pool.map(run, pieces))
 
 

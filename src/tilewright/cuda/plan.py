@@ -48,12 +48,14 @@ class Plan:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(m: int, n: int, k: int, dtype: str, arithmetic: str, capability: Capability) -> Plan:
+def plan(m: int, n: int, k: int, dtype: str, arithmetic: str, capability: Capability | None) -> Plan:
     """The plan for one m x k @ k x n product on a GPU of this compute capability."""
     if arithmetic == "classical":
         return Plan(None, "the arithmetic is classical")
     if dtype != "float32":
         return Plan(None, f"only float32 gains from splitting, not {dtype}")
+    if capability is None:
+        return Plan(None, "the split kernels are for NVIDIA's GPUs only")
     if capability not in PROVEN:
         return Plan(None, "the split kernels are unproven on compute capability {}.{}".format(*capability))
     if not MIN_DEPTH <= k <= guard.MAX_DEPTH:

@@ -86,8 +86,9 @@ def _goes_to_cublas(a: Shape, b: Shape, dtype: torch.dtype, device: torch.device
 
 
 @functools.cache
-def capability(device: torch.device) -> Capability:
-    return torch.cuda.get_device_capability(device)
+def capability(device: torch.device) -> Capability | None:
+    """None on an AMD GPU. PyTorch for ROCm calls it "cuda" too, and gives an MI200 the H100's numbers."""
+    return None if torch.version.hip else torch.cuda.get_device_capability(device)
 
 
 def _extent(x: Tensor) -> tuple[int, int]:

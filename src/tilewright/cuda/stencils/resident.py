@@ -1,7 +1,7 @@
 """The back end for arrays that are on a GPU. They are used in place, on their library's stream."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tilewright.cuda import profiling
 from tilewright.cuda.arrays import Borrowed, callers_stream
 from tilewright.cuda.stencils import launch
 from tilewright.cuda.stencils.grids import Grid
+from tilewright.devices import DeviceError
 from tilewright.expression import Form
 from tilewright.measure.events import profiles
 from tilewright.sweeps.evolution import Evolution
@@ -28,6 +29,8 @@ class Resident:
     """Serves one call, whose arrays are all on GPU `index`."""
 
     def __init__(self, arrays: Sequence[Any], index: int) -> None:
+        if torch.version.hip:
+            raise DeviceError("stencils on tensors need an NVIDIA GPU: on AMD's, pass host arrays with device='opencl'")
         self.arrays, self.index = arrays, index
         self.all_tensors = all(isinstance(x, Tensor) for x in arrays)
         self.views: dict[int, Grid] = {}  # by the identity of the caller's array
@@ -69,6 +72,6 @@ class Resident:
 
     @contextmanager
     def _on_stream(self) -> Iterator[None]:
-        stream = nullcontext() if self.all_tensors else callers_stream(self.arrays, self.index)
-        with torch.cuda.device(self.index), stream, profiling.queued(self.index):
+        place = torch.cuda.device(self.index) if self.all_tensors else callers_stream(self.arrays, self.index)
+        with place, profiling.queued(self.index):
             yield

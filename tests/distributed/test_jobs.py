@@ -39,6 +39,8 @@ def test_a_rank_that_drops_out_ends_the_job_with_a_failure(transport, mishap, me
     [
         ("sys.exit(3)", "array.gather()", 3, "rank 1 at the end of the program"),
         ("sys.exit(3)", "MPI.COMM_WORLD.recv()", 3, "rank 1 exited with status 3"),
+        ("raise SystemExit(3)", "MPI.COMM_WORLD.Barrier()", 3, "rank 1 exited with status 3"),
+        ("exit(3)", "MPI.COMM_WORLD.Barrier()", 3, "rank 1 exited with status 3"),
         ("sys.excepthook = print; 1 / 0", "MPI.COMM_WORLD.recv()", 1, "rank 1 exited with status 1"),
         ("MPI.Finalize()", "array.gather()", 1, "rank 1 at the end of the program"),
         ("[Thread(target=array.gather).start() for _ in 'ab']", "MPI.COMM_WORLD.recv()", 1, "two threads of rank 1"),
@@ -61,18 +63,43 @@ def test_a_failure_ends_the_job_wherever_the_others_wait(mishap, other, status, 
     assert message in done.stderr
 
 
-def test_under_mpi4pys_runner_a_bare_exit_ends_the_job():
-    script = """if True:
+@pytest.mark.parametrize(
+    ("runner", "ending"),
+    [(["-m", "mpi4py"], "raise SystemExit(3)"), ([], "leave(3)"), ([], "with finalising(): raise SystemExit(3)")],
+)
+def test_an_exit_ends_the_job_however_it_reaches_python(runner, ending):
+    script = f"""if True:
+        from contextlib import closing
+        from sys import exit as leave
+        from types import SimpleNamespace
         from mpi4py import MPI
         from tilewright import distributed
         distributed.lifetime.GRACE_SECONDS = 0.1
+        finalising = lambda: closing(SimpleNamespace(close=MPI.Finalize))
         if distributed.rank == 1:
-            raise SystemExit(3)
+            {ending}
         MPI.COMM_WORLD.recv()
     """
-    done = run_command("mpi", 2, [sys.executable, "-m", "mpi4py", "-c", script])
+    done = run_command("mpi", 2, [sys.executable, *runner, "-c", script])
     assert done.returncode == 3
     assert "rank 1 exited with status 3" in done.stderr
+
+
+def test_a_rank_that_exits_with_0_waits_for_a_peer_that_works_on():
+    script = """
+        import time
+        distributed.lifetime.GRACE_SECONDS = 0
+        try:
+            raise SystemExit(3)
+        except SystemExit as caught:
+            caught.code -= 3
+            if distributed.rank == 1:
+                raise
+        time.sleep(0.5)
+        print("finished")
+    """
+    done = run_script("mpi", 2, script)
+    assert (done.returncode, done.stdout) == (0, "finished\n")
 
 
 def test_a_caught_exit_is_no_failure_and_a_program_may_finalise_its_library(transport):
@@ -107,6 +134,44 @@ def test_a_rank_that_never_joins_ends_the_job(mishap, message):
 def test_a_launcher_of_another_library_is_an_error_not_two_jobs():
     done = run_script("shmem", 2, "", TILEWRIGHT_TRANSPORT="mpi")
     assert done.returncode != 0
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_ranks_join_when_the_launcher_does_not_say_how_many_there_are(count):
+    script = f"""if True:
+        import subprocess, sys
+        from tilewright import distributed
+        from tilewright.machine import launch
+        assert (distributed.size, launch.ranks() or 1, launch.rank()) == ({count}, {count}, distributed.rank)
+        child = [sys.executable, "-c", "from tilewright import distributed; assert distributed.size == 1"]
+        assert distributed.rank or subprocess.call(child) == 0
+    """
+    done = run_command("mpi", count, ["-pmi-port", sys.executable, "-c", script])
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("rank", "on_host"), [("0", "2"), ("1", "1")])
+def test_under_pals_a_library_that_sees_one_rank_is_an_error(rank, on_host):
+    variables = environment(PALS_RANKID=rank, PALS_LOCAL_SIZE=on_host, TILEWRIGHT_TRANSPORT="mpi")
+    command = [sys.executable, "-c", "import tilewright.distributed"]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=SECONDS)
+    assert done.returncode != 0
+    assert "at least 2 ranks were launched" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank", "hidden"),
+    [
+        ({"SLURM_PROCID": "0"}, 0, False),  # a batch script
+        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "PMIX_RANK": "0"}, 0, False),
+        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "PMI_ID": "3"}, 3, True),
+        ({"SLURM_PROCID": "0", "PMIX_RANK": "3"}, 3, True),
+        ({"OMPI_MCA_ess": "singleton", "PMIX_RANK": "0"}, 0, False),
+    ],
+)
+def test_the_innermost_launcher_counts(monkeypatch, variables, rank, hidden):
+    monkeypatch.setattr(os, "environ", variables)
+    assert (launch.ranks(), launch.rank(), launch.size_is_hidden()) == (0, rank, hidden)
 
 
 def test_openshmem_over_tcp_moves_blocks_of_many_pieces():

@@ -1,7 +1,6 @@
 """The start and the end of a rank. If it fails at any time, the job must end, and not leave the others waiting."""
 
 import atexit
-import inspect
 import math
 import os
 import signal
@@ -9,8 +8,9 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
+from tilewright.distributed import exits
 from tilewright.distributed.group import Group, status_of, take_leave
 from tilewright.distributed.transports import Transport, launchers
 from tilewright.distributed.transports.alone import Alone
@@ -33,7 +33,7 @@ _status = 0  # with which the program is exiting
 
 def join() -> Group:
     """All the ranks of the job that this process was launched in, or this process alone."""
-    if not launch.ranks():
+    if not launch.ranks() and not launch.size_is_hidden():
         return Group(Alone())
     atexit.register(_fail_loudly, os.getpid())
     with _patience():
@@ -82,55 +82,28 @@ def _has_raised() -> bool:
     return hasattr(sys, "last_value")
 
 
-class _NotedExit(SystemExit):
-    """Python tells exit handlers no status. But it reads that of an uncaught exit when no frame is left."""
-
-    def __getattribute__(self, name: str) -> Any:
-        value = super().__getattribute__(name)
-        if name == "code" and (frame := inspect.currentframe()) and not frame.f_back:
-            _note_exit(value)
-        return value
-
-
 def _note_exit(code: object) -> None:
     global _status
     _status = code % 256 if isinstance(code, int) else int(code is not None)
 
 
 def _watch_the_program() -> None:
-    report, leave = sys.excepthook, sys.exit
+    report = sys.excepthook
 
     def report_and_abort(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         report(kind, error, trace)
         for group in filter(Group.is_open, _groups):
             group.abort(f"rank {group.rank} raised {kind.__name__}", status_of(error))
 
-    def note_and_leave(status: Any = None, /) -> NoReturn:
-        try:
-            leave(status)
-        except SystemExit as error:
-            raise _NotedExit(*error.args) from None
-
-    sys.excepthook, sys.exit = report_and_abort, note_and_leave
+    sys.excepthook = report_and_abort
+    exits.watch(_note_exit)
     atexit.register(_leave)
-    if runner := sys.modules.get("mpi4py.run"):
-        _listen_to(runner)
-
-
-def _listen_to(runner: Any) -> None:
-    """`python -m mpi4py` sees even a bare SystemExit. But it aborts only after `_leave` has stopped waiting."""
-    tell = runner.set_abort_status
-
-    def note_and_tell(ending: Any) -> None:
-        if isinstance(ending, SystemExit):
-            _note_exit(ending.code)
-        tell(ending)
-
-    runner.set_abort_status = note_and_tell
 
 
 def _leave() -> None:
     """A launcher would mix the ranks' profiles up, so a group of them all hands those to its first rank to write."""
+    if isinstance(ending := sys.exception(), SystemExit):  # The program finalises its library in a `finally` block.
+        _note_exit(ending.code)
     groups, status = list(filter(Group.is_open, _groups)), _status or int(_has_raised())
     _groups.clear()
     if not groups:

@@ -19,12 +19,12 @@ def start() -> Transport:
         from tilewright.distributed.transports.mpi import Mpi
 
         transport = Mpi()
-    if transport.size == 1 < (expected := launch.ranks()):
+    if transport.size == 1 < (expected := launch.fewest_ranks()):
         raise RuntimeError(
-            f"{expected} ranks were launched, but {transport.name} sees only this one, so the launcher does not belong "
-            "to its library: use the mpiexec that came with it, or give srun the --mpi option that it needs"
+            f"at least {expected} ranks were launched, but {transport.name} sees only this one, so the launcher does "
+            "not belong to its library: use the mpiexec that came with it, or give srun the --mpi option that it needs"
         )
-    launch.claim()
+    launch.claim(transport.size)
     return transport
 
 

@@ -64,6 +64,52 @@ def test_the_worst_order_of_summation_passes():
     assert not tw.verify(a, b, c - np.float32(2e-5))
 
 
+@pytest.mark.parametrize("arithmetic", ["guarded", "fast"])
+@pytest.mark.parametrize(("side", "depth", "dtype"), [(16, 200_000, "f"), (3, 10**7, "f"), (4, 500_000, "F")])
+def test_a_long_sum_of_normal_data_may_not_be_off_by_one_percent(side, depth, dtype, arithmetic):
+    a, b = np.random.default_rng(0).standard_normal((2, side, depth * (2 if dtype == "F" else 1)), "f").view(dtype)
+    c = a.dot(b.T)
+    assert tw.verify(a, b.T, c, arithmetic)
+    assert not tw.verify(a, b.T, 0 * c, arithmetic)
+    assert not tw.verify(a, b.T, 1.01 * c, arithmetic)
+
+
+# Lines whose rounding errors do not average out, or whose partial sums are far larger than their total.
+LONG_LINES = {
+    "constant": lambda random, k: np.full(k, random.uniform(0.1, 1)),
+    "positive": lambda random, k: random.random(k),
+    "nearly constant": lambda random, k: 0.3 + 1e-5 * random.random(k),
+    "small mean": lambda random, k: 0.05 + random.standard_normal(k),
+    "up, then down": lambda random, k: np.where(np.arange(k) < k / 3, 2, -1) * random.uniform(0.1, 1),
+    "alternating": lambda random, k: np.resize([1, -1], k) * random.uniform(1, 1.01, k),
+    "sawtooth": lambda random, k: np.resize([0.9] * 100 + [-0.1] * 900, k) * random.uniform(0.1, 1),
+    "wave": lambda random, k: np.sin(np.arange(k) * (2 * np.pi / random.integers(5, 2000))),
+    "centred coin": lambda random, k: (random.random(k) < 0.1) - 0.1,
+}
+
+
+def summed_in_lanes(a, b, lanes):
+    terms = (a[:, None] * b.T).reshape(len(a), b.shape[1], -1, lanes)
+    return terms.cumsum(axis=2)[:, :, -1].sum(axis=2)
+
+
+@pytest.mark.parametrize("depth", [960, 400_000])
+@pytest.mark.parametrize("line", LONG_LINES.values(), ids=LONG_LINES)
+def test_structured_data_passes_in_any_usual_order_but_not_as_zeros(line, depth):
+    random = np.random.default_rng(0)
+    a = np.array([line(random, depth) for _ in range(2)], np.float32)
+    b = np.stack([np.full(depth, 0.7), line(random, depth)], axis=1).astype(np.float32)
+    for c in (a.dot(b), tw.matmul(a, b), summed_in_lanes(a, b, 1), summed_in_lanes(a, b, 8)):
+        assert tw.verify(a, b, c)
+    assert not tw.verify(a, a.T, np.zeros((2, 2), np.float32))
+
+
+def test_a_sum_may_stall_but_not_vanish():
+    ones = np.broadcast_to(np.float32(1), 2**24 + 2**22)
+    assert tw.verify(ones, ones, np.float32(2**24))
+    assert not tw.verify(ones, ones, np.float32(0))
+
+
 @pytest.mark.parametrize("dtype", NUMERIC)
 @pytest.mark.parametrize(
     ("left", "right"),
@@ -176,5 +222,18 @@ def test_no_operand_is_copied_whole(first, dtypes, m, k):
     try:
         assert tw.verify(a, b, c)
         assert tracemalloc.get_traced_memory()[1] < a.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("arithmetic", ["guarded", "fast"])
+@pytest.mark.parametrize("dtype", "fi")
+@pytest.mark.parametrize(("m", "k", "n"), [(8, 1, 2**21), (2**22, 1, 1), (1, 2**22, 1), (9, 2**21, 1)])
+def test_memory_does_not_grow_with_the_longest_side(m, k, n, dtype, arithmetic):
+    a, b, c = (np.broadcast_to(np.array(x, dtype), shape) for x, shape in ((1, (m, k)), (1, (k, n)), (k, (m, n))))
+    tracemalloc.start()
+    try:
+        assert tw.verify(a, b, c, arithmetic)
+        assert tracemalloc.get_traced_memory()[1] < 32 << 20
     finally:
         tracemalloc.stop()

@@ -147,6 +147,33 @@ def test_a_fork_while_another_thread_compiles_or_multiplies_does_not_hang(python
     assert python(PRELUDE + script, TILEWRIGHT_THREADS="3") == "done"
 
 
+def test_a_fork_in_a_signal_handler_or_a_subprocess_does_not_hang_after_numpys_linalg(python):
+    """OpenBLAS stops its threads for a fork, so none of them may be at work for us."""
+    script = """
+        import subprocess
+        threadpoolctl.ThreadpoolController().select(internal_api="openblas").limit(limits=2)
+        large, done = np.ones((2500, 2500), np.float32), threading.Event()
+        tw.matmul(large, large)
+        signal.signal(signal.SIGALRM, lambda *_: in_child(lambda: None))
+        np.linalg.inv(x + 900 * np.eye(900))
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        assert (tw.matmul(large, large) == 2500).all()
+
+        creep = tw.stencil(lambda new, old: new.__setitem__((0, 0), old[-1, 0] + 1))
+        def keep_stepping():
+            while not done.is_set():
+                creep.iterate(x, steps=200)
+        creep.iterate(x, steps=200)
+        np.linalg.inv(x + 900 * np.eye(900))
+        threading.Thread(target=keep_stepping).start()
+        for _ in range(10):
+            subprocess.run(["true"], user=os.getuid(), check=True)
+        done.set()
+        print("done")
+    """
+    assert python(PRELUDE + script, TILEWRIGHT_THREADS="2") == "done"
+
+
 def test_the_process_may_exit_while_a_daemon_thread_multiplies(python):
     script = """
         multiply()

@@ -6,19 +6,17 @@
 - Workers start when first needed, spin briefly after a job, and then sleep.
 - One job has the pool at a time. A second caller does its own tasks, and takes the pool once it is free.
 - Workers adopt the caller's rounding mode, and hand back the floating-point flags that they raise.
-- While OpenBLAS's threads spin, they are the team instead: see `borrowing`.
 """
 
 import ctypes
 import os
 
-from tilewright.jit.borrowing import Seat, run_borrowed
 from tilewright.jit.compiler import immortal
-from tilewright.jit.flow import either, give, loop, repeat, when
+from tilewright.jit.flow import give, loop, repeat, when
 from tilewright.jit.interpreter import Outcome, poll_signals
 from tilewright.jit.records import Record
 from tilewright.jit.routines import call, routine
-from tilewright.jit.system import FLOAT_STATE_WORDS, c_call, float_flags_dropped, nanoseconds, pause, raised_float_flags
+from tilewright.jit.system import FLOAT_STATE_WORDS, c_call, nanoseconds, pause, raised_float_flags
 from tilewright.jit.values import BIT, BYTE, INDEX, INT, Pointer, Value, Variable, constant, minimum, stack_array
 from tilewright.settings import MAX_THREADS
 
@@ -38,7 +36,6 @@ class _Job(Record):
     members: Value
     float_state: Pointer
     float_flags: Value
-    finished: Value  # borrowed helpers
 
 
 class _Pool(Record):
@@ -143,23 +140,6 @@ def _start_workers(pool: _Pool, wanted: Value) -> None:
 
 
 @routine
-def _serve_once(seat: Seat) -> None:
-    """What each member of a borrowed team does."""
-    job, me = _Job(seat.job), seat.number
-    with either(me == 0) as (caller, helper):
-        with caller:
-            _work(job, me)
-            spins = Variable(0)  # OpenBLAS would wait too, but deaf to Ctrl-C
-            with repeat(lambda: job.place("finished").atomic_load() < job.members - 1):
-                _wait_a_little(spins)
-                poll_signals(Outcome(job.outcome))
-        with helper, float_flags_dropped():
-            c_call("fesetenv", job.float_state)
-            _work(job, me)
-            job.place("finished").atomic("add", 1)
-
-
-@routine
 def run_tasks(task: Pointer, argument: Pointer, tasks: Value, threads: Value, outcome: Outcome) -> None:
     """Call `task(argument, i)` for each i below `tasks`, unless the outcome fails first."""
     pool, done = _Pool.over(_pool), Variable(0)
@@ -167,14 +147,13 @@ def run_tasks(task: Pointer, argument: Pointer, tasks: Value, threads: Value, ou
         members = minimum(tasks - done, threads)
         with when(members > 1), when(pool.place("taken").replace(0, 1)):
             job = _Job.local(task=task, argument=argument, outcome=outcome.pointer, first=done, stop=tasks)
-            job.update(members=members, float_flags=0, finished=0, float_state=stack_array(INDEX, FLOAT_STATE_WORDS))
+            job.update(float_flags=0, float_state=stack_array(INDEX, FLOAT_STATE_WORDS))
             c_call("fegetenv", job.float_state)
+            _start_workers(pool, members - 1)
+            job.members = minimum(members, pool.workers + 1)
             with loop(job.members) as number:
                 _Member(number).claimed[0] = 0
-            with when(~run_borrowed(_serve_once.address(), job.pointer, members, outcome)):
-                _start_workers(pool, members - 1)
-                job.members = minimum(members, pool.workers + 1)
-                _take_part(job, constant(0))
+            _take_part(job, constant(0))
             pool.place("taken").atomic("xchg", 0)
             c_call("feraiseexcept", job.float_flags & ~raised_float_flags())
             give()

@@ -57,18 +57,16 @@ def from_environment() -> Settings:
 
 
 scoped: ContextVar[Settings] = ContextVar("tilewright.settings")
-live_blocks = ctypes.c_int64()  # while there are none, generated code need not take the GIL to look at `scoped`
+_live: list[None] = []  # an item for each block that some context still holds
+# The length of that list. While it is 0, generated code need not take the GIL to look at `scoped`.
+live_blocks = ctypes.c_ssize_t.from_address(id(_live) + object.__basicsize__)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_live))
 
 
 class _Witness:
     """Counts a block for as long as any context holds it: a task that was started in a block may outlive it."""
 
-    def __init__(self) -> None:
-        self.count = live_blocks
-        self.count.value += 1
-
-    def __del__(self) -> None:
-        self.count.value -= 1
+    __del__ = _live.pop  # Python would drop a Ctrl-C that arrived in a finaliser written in Python.
 
 
 _witness: ContextVar[_Witness] = ContextVar("tilewright.witness")
@@ -102,6 +100,7 @@ def _shared(settings: Settings) -> Settings:
 
 @contextmanager
 def _block(changes: dict[str, Any]) -> Iterator[Settings]:
+    _live.append(None)
     witness = _witness.set(_Witness())
     token = scoped.set(_shared(dataclasses.replace(current(), **changes)))
     try:

@@ -1,5 +1,9 @@
 """`iterate` is many single steps, and knows when to stop."""
 
+import itertools
+import random
+import types
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -40,7 +44,9 @@ def test_a_two_level_scheme_with_a_source_goes_on_from_its_grids():
     c = grid(200, 300)
     now, before = np.zeros_like(c), np.zeros_like(c)
     first = wave.iterate(now, before, c=c, steps=1)
-    second = wave.iterate(*first.grids, c=c, steps=29, first_step=1)
+    second = wave.iterate(*first.grids, c=c, steps=9, first_step=first.steps)
+    second = wave.iterate(*second.grids, c=c, steps=20, first_step=second.steps)
+    assert second.steps == 30
     assert not any(np.shares_memory(ours, given) for ours in first.grids for given in (now, before))
     for step in range(30):
         wave(before, now, before, c, step=step)
@@ -72,6 +78,43 @@ def test_divergence_is_reported():
     assert wave.iterate(grid(20, 20), grid(20, 20), c=grid(20, 20) + 9, steps=99).diverged
 
 
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_any_field_may_diverge(has_residual):
+    @tw.stencil
+    def react(new_u, new_v, u, v):
+        new_u[0], new_v[0] = u[0], v[0] * -1e30
+        return new_u[0] if has_residual else None
+
+    assert [react.iterate(grid(9), grid(9), steps=steps).diverged for steps in (1, 3)] == [False, True]
+
+
+def adding(source):
+    return tw.stencil(lambda new, old: new.__setitem__(0, old[0] + source()))
+
+
+def test_a_value_that_changes_by_itself_is_refused_and_a_steady_one_is_not():
+    generator, hidden = np.random.default_rng(0), types.SimpleNamespace(generator=np.random.default_rng(0), value=2)
+    counter = itertools.count()
+    for source in (
+        lambda: np.random.normal(),
+        lambda: random.random() < 1e-9,
+        lambda: hidden.generator.integers(2),
+        lambda: next(counter),
+    ):
+        with pytest.raises(ValueError, match="call the stencil in a loop"):
+            adding(source).iterate(grid(9), steps=2)
+    with pytest.raises(ValueError, match="call the stencil in a loop"):
+        tw.stencil(lambda new, old: new.__setitem__(0, old[0] + (generator.random() < 1e-9))).iterate(grid(9), steps=2)
+    assert adding(lambda: hidden.value).iterate(np.zeros(3), steps=2).grid.tolist() == [4] * 3
+
+
+def test_a_grid_with_no_interior_has_no_residual():
+    with pytest.raises(ValueError, match=r"updates no point.*axis 1 has length 2.*at least 3"):
+        relax.iterate(grid(9, 2), weight=0.25, steps=5)
+    with pytest.raises(ValueError, match="updates no point"):
+        tw.stencil(lambda new, old: new.__setitem__(0, old[1]) or old[0] ** 2).iterate(grid(1), steps=5, tol=1)
+
+
 def test_progress_is_shown_only_on_request_and_changes_nothing(capsys):
     heard, options = [], {"weight": 0.25, "steps": 5000, "tol": 1e-5}
     quiet = relax.iterate(grid(21, 20), **options)
@@ -101,6 +144,34 @@ def test_ctrl_c_stops_it(python, side):
             print(u.max(), creep.iterate(u, steps=9).grid.max())
     """
     assert python(script) == "0.0 9.0"
+
+
+def test_no_ctrl_c_is_lost_in_a_loop_of_short_runs(python):
+    """Python drops an exception that is raised in a finaliser, and grids and settings both have one."""
+    script = """
+        import signal, sys
+        @tw.stencil
+        def creep(new, old):
+            new[0, 0] = old[-1, 0] + 1
+        def run():
+            with tw.config(threads=1):
+                creep.iterate(u, steps=1)
+        u, lost = np.zeros((130, 130)), []
+        run()
+        sys.unraisablehook = lambda dropped: lost.append(dropped.exc_type)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for delay in np.random.default_rng(0).uniform(1e-4, 5e-4, 3000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while not lost:
+                    run()
+                break
+            except KeyboardInterrupt:
+                pass
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(lost)
+    """
+    assert python(script) == "[]"
 
 
 def test_it_needs_one_grid_more_than_it_returns(python):

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewright as tw
+from tilewright.jit import compiler
 
 FACTOR = 1.0
 
@@ -29,6 +30,8 @@ FACTOR = 1.0
         (lambda x, k: x[0] / x.size, "pass its .size as another argument"),
         (lambda x, k: math.sin(x[0]), "np.sin"),
         (lambda x, k: np.sum(x[0]), "reduce over the grid"),
+        (lambda x, k: x[0].mean(), "single number in a formula"),
+        (lambda x, k: round(x[0]), "no np.round"),
         (lambda x, k: np.gcd(x[0], 2), "no np.gcd"),
         (lambda x, k: x[0] & x[1], "parentheses"),
         (lambda x, k: x[0] * np.ones(3), "as an argument"),
@@ -57,7 +60,8 @@ def read_only(x):
     ("new", "old", "message"),
     [
         (np.ones(9), np.ones(8), r"(?s)old has shape \(8,\), but new has \(9,\).*broadcast_to.*new\[0\] = old\[-1\]"),
-        (np.ones(9), np.ones((9, 1)), "has 1 dimension|has shape"),
+        (np.ones(9), np.ones((9, 1)), "has shape"),
+        (np.ones((9, 9)), np.ones(9), r"old has shape \(9,\), but new has \(9, 9\)"),
         (np.ones(9, int), np.ones(9), "must be float32 or float64"),
         (np.ones(9), np.ones(9, complex), "old is complex128"),
         (np.ones(9), np.ones(9, ">f8"), "native byte order"),
@@ -83,6 +87,8 @@ def test_bad_stencils_are_refused():
         tw.stencil(smooth, mode="periodic")
     with pytest.raises(ValueError, match="mode must be one of"):
         tw.stencil(smooth, mode=iter(["periodic"]))
+    with pytest.raises(TypeError, match="cval is one real number"):
+        tw.stencil(smooth, mode="constant", cval=(0, 1))
     with pytest.raises(ValueError, match="2 modes for 1 axes"):
         tw.stencil(smooth, mode=("wrap", "wrap"))(np.ones(3), np.ones(3))
     with pytest.raises(ValueError, match="writes no array and returns nothing"):
@@ -166,16 +172,52 @@ def test_a_changed_value_is_never_stale(monkeypatch):
         assert [stencil(np.ones(1)) for stencil in stencils] == [value] * len(stencils)
 
 
-def test_a_value_that_keeps_changing_earns_a_warning():
-    stencil, value = tw.stencil(lambda x: x[0] * value), 0
+def test_numpy_may_average_a_list_of_terms():
+    total = tw.stencil(lambda x: (np.mean([x[0], x[1]]), np.std([x[0], x[1]])))
+    assert total(np.array([1.0, 3.0, 9.0])) == (2 + 6, 1 + 3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_numbers_that_keep_changing_need_no_new_kernel(monkeypatch, dtype):
+    def made_for(weight):
+        return tw.stencil(lambda new, old: new.__setitem__(0, old[0] * weight + old[0] / 3))
+
+    shared, old, new = tw.stencil(lambda x: x[0] * value), np.arange(1, 9, dtype=dtype), np.empty(8, dtype)
+    for number in range(40):
+        if number == 2:
+            monkeypatch.setattr(compiler, "load", None)
+        value = 0.1 + number
+        for _ in range(4):  # the last of which are checked in native code
+            assert shared(old) == pytest.approx((old * value).sum(dtype=float), rel=1e-14)
+        made_for(value)(new, old)
+        assert_array_equal(new, old * value + old / 3)
+        assert_array_equal(made_for(value).iterate(old, steps=1).grid, new)
+
+
+def test_a_formula_that_keeps_changing_earns_a_warning():
+    stencil, offset = tw.stencil(lambda x: x[offset]), 0
 
     def keep_changing():
-        nonlocal value
-        while (value := value + 1) < 40:
+        nonlocal offset
+        while (offset := offset + 1) < 40:
             stencil(np.ones(0))
 
-    with pytest.warns(RuntimeWarning, match="pass it as an argument"):
+    with pytest.warns(RuntimeWarning, match="compiled anew"):
         keep_changing()
+
+
+def test_too_many_kernels_raise_before_the_system_refuses_a_mapping(python):
+    script = """
+        import mmap
+        limit = int(open("/proc/sys/vm/max_map_count").read())
+        taken = [mmap.mmap(-1, 1) for _ in range(limit - len(open("/proc/self/maps").readlines()) - 1000)]
+        try:
+            for offset in range(1000):
+                tw.stencil(lambda x: x[offset])(np.ones(2000))
+        except MemoryError as error:
+            print(error)
+    """
+    assert "memory mappings" in python(script)
 
 
 def test_many_threads_may_share_a_stencil():

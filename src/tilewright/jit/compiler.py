@@ -1,10 +1,12 @@
 """The thin layer over LLVM: optimise a module, then load its machine code or print it."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import mmap
 import threading
+from pathlib import Path
 from typing import Any, TypeVar
 
 from llvmlite import binding as llvm
@@ -22,6 +24,9 @@ interrupts.hold_across_forks(lock)
 
 _ROOM, _ROOM_PER_CHARACTER = 16 << 20, 32  # what a compile may need, with a wide margin, by the length of its IR
 
+_SPARE_MAPPINGS, _LOADS_BETWEEN_COUNTS = 2000, 64  # Each load takes up to three of Linux's memory mappings.
+
+_loads = 0
 _serial_numbers = itertools.count()
 
 
@@ -60,6 +65,20 @@ def _require_room(size: int) -> None:
         raise MemoryError(f"there is no room to compile a kernel, which may take {size >> 20} MiB") from None
 
 
+def _require_mappings() -> None:
+    """LLVM crashes when Linux refuses it a mapping, and the program itself needs some too."""
+    global _loads
+    if _loads % _LOADS_BETWEEN_COUNTS == _LOADS_BETWEEN_COUNTS - 1:
+        with contextlib.suppress(OSError):
+            limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+            if Path("/proc/self/maps").read_bytes().count(b"\n") > limit - _SPARE_MAPPINGS:
+                raise MemoryError(
+                    f"there is no room for another kernel: after {_loads} of them, the process is near its limit of "
+                    f"{limit} memory mappings. A stencil needs a new kernel whenever its offsets or formula change"
+                )
+    _loads += 1
+
+
 def _optimised(module: ir.Module, isa: InstructionSet) -> Any:
     """Generators unroll and vectorise by themselves, so a few clean-up passes do, in a fraction of -O2's time."""
     _require_room(_ROOM)
@@ -81,6 +100,7 @@ def _optimised(module: ir.Module, isa: InstructionSet) -> Any:
 @interrupts.deferred()
 def load(module: ir.Module, isa: InstructionSet) -> int:
     """Compile a module and return the address of the function that bears its name."""
+    _require_mappings()
     optimised = _optimised(module, isa)
     _engine().add_object_file(llvm.ObjectFileRef.from_data(_target(isa).emit_object(optimised)))
     _engine().finalize_object()

@@ -125,6 +125,7 @@ def _digest(name: Value, sign: Value, values: Value, keywords: Value, result: Va
     with when(sign == id(workloads.iteration)):
         mix(_hash(steps := c_call("PyObject_GetAttr", result, id(immortal("steps")), returns=INDEX)))
         c_call("Py_DecRef", steps)
+        mix(_hash(c_call("PyDict_GetItem", keywords, id(immortal("first_step")), returns=INDEX)))
     return digest & (2**62 - 1) | 2**62
 
 

@@ -42,7 +42,7 @@ def sweep(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> 
 
 def iteration(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
     signature = sweep(arguments, keywords, result)
-    return (*signature, result.steps if result else 0) if signature[0] is _grid else signature
+    return (*signature, result.steps - keywords["first_step"] if result else 0) if signature[0] is _grid else signature
 
 
 def transfer(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:

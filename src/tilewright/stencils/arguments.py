@@ -1,7 +1,7 @@
 """The arguments of one call: sort them into arrays and scalars, check them, and keep outputs off inputs."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,13 +62,16 @@ class Arguments:
                 kinds.append(float if type(value) is float or np.asarray(value).dtype.kind != "b" else bool)
         self.kinds, self._first = tuple(kinds), next(iter(given))
         self.shape = self.footprints[self._first].shape
+        if any(footprint.ndim != len(self.shape) for footprint in self.footprints.values()):
+            self.check_shapes({})  # before a trace can blame the function's offsets
         if not 1 <= len(self.shape) <= 3:
             raise ValueError(f"{names[self._first]} has {len(self.shape)} dimensions, and stencils take 1 to 3")
 
-    def check_shapes(self, traced: Traced) -> None:
+    def check_shapes(self, lines: Mapping[int, tuple[str, int]]) -> None:
+        """`lines` says where the function first indexes each array, if that is known."""
         for number, footprint in self.footprints.items():
             if footprint.shape != self.shape:
-                line = traced.lines.get(number) or traced.lines.get(self._first)
+                line = lines.get(number) or lines.get(self._first)
                 raise ValueError(
                     f"{self.names[number]} has shape {footprint.shape}, but {self.names[self._first]} has "
                     f"{self.shape}: give all arrays one shape, by slicing or with np.broadcast_to"
@@ -76,7 +79,7 @@ class Arguments:
                 )
 
     def scalars(self, traced: Traced) -> list[float]:
-        return [float(self.values[number]) for number in traced.scalars]
+        return [*(float(self.values[number]) for number in traced.scalars), *traced.numbers]
 
     def outputs(self, traced: Traced) -> list[Any]:
         """The arrays to write. Each element of each must have memory of its own."""

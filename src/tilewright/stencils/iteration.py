@@ -3,7 +3,7 @@
 import math
 import operator
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,9 +17,9 @@ Report = Callable[[int, Any], object]  # hears the steps taken so far, and the r
 _REPORT_SECONDS = 0.25
 
 
-def is_finite(grid: Any) -> bool:
-    grid = grid.get() if is_opencl(grid) else grid
-    return not math.prod(grid.shape) or math.isfinite(abs(grid).max())
+def are_finite(grids: Iterable[Any]) -> bool:
+    readable = (grid.get() if is_opencl(grid) else grid for grid in grids if math.prod(grid.shape))
+    return all(math.isfinite(grid.max()) and math.isfinite(grid.min()) for grid in readable)
 
 
 @dataclass(eq=False)
@@ -27,10 +27,10 @@ class Iterated:
     """What `iterate` reached."""
 
     grids: tuple[Any, ...]  # newest first, as `iterate` takes them
-    steps: int  # how many were taken
+    steps: int  # `first_step` plus the steps taken, which is the `first_step` to go on with
     residual: Any  # what the function returned in the last of them, or None
     converged: bool  # whether that was within `tol`
-    _is_finite: Callable[[Any], bool] = field(default=is_finite, repr=False)
+    _grids_are_finite: Callable[[], bool] = field(repr=False)
 
     @property
     def grid(self) -> Any:
@@ -38,10 +38,9 @@ class Iterated:
 
     @property
     def diverged(self) -> bool:
-        """Whether the residual is infinite or NaN; without one, whether any element of the newest grid is."""
-        if self.residual in (None, ()):
-            return not self._is_finite(self.grid)
-        return not math.isfinite(self.residual[0] if isinstance(self.residual, tuple) else self.residual)
+        """Whether the residual, or any element of any grid, is infinite or NaN."""
+        residuals = self.residual[:1] if isinstance(self.residual, tuple) else [self.residual or 0]
+        return not (all(map(math.isfinite, residuals)) and self._grids_are_finite())
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,12 +18,14 @@ from tilewright.measure import workloads
 from tilewright.measure.events import call, in_call, phase, profiles
 from tilewright.stencils.arguments import Arguments
 from tilewright.stencils.iteration import Iterated, Report, Schedule, reporting, whole_number
+from tilewright.stencils.numbers import promote_changing_numbers
 from tilewright.stencils.terms import warn
 from tilewright.stencils.tracing import Kind, Traced, trace
-from tilewright.stencils.watching import Watch
+from tilewright.stencils.watching import Watch, random_states
 from tilewright.stencils.work import Iteration, Local, Sweep, spread_among
 
 _MANY_FORMS = 32
+_FIRST_RETRACES = 16  # Even a fair coin, tossed in the function, shows itself in so many.
 
 
 class Stencil:
@@ -31,6 +34,8 @@ class Stencil:
     def __init__(self, function: Callable[..., Any], mode: str | Sequence[str], cval: float) -> None:
         if not callable(function):
             raise TypeError(f"tw.stencil takes a function, not {function!r}: write @tw.stencil(mode=...)")
+        if not isinstance(cval, numbers.Real) and getattr(cval, "shape", None) != ():
+            raise TypeError(f"cval is one real number, for every border of every array, not {cval!r}")
         self._mode, self._cval = mode if isinstance(mode, str) else tuple(mode), float(cval)
         for each in [mode] if isinstance(mode, str) else self._mode:
             if each not in MODES:
@@ -47,6 +52,7 @@ class Stencil:
         self._replay: tuple[Watch, Traced, Replay] | None = None
         self._latest: object = None
         self._streak = 0
+        self._repeatable: Form | None = None  # the last one that `iterate` found to trace alike every time
         self._traces: dict[tuple[int, tuple[Kind, ...]], tuple[Watch, Traced]] = {}
         self._forms: dict[Form, Form] = {}  # one object for each value, so that back ends find theirs quickly
 
@@ -65,7 +71,7 @@ class Stencil:
                 raise
         if self._replay and not step:
             watch, traced, replay = self._replay
-            if watch.unchanged() and (reductions := replay.run(values)) is not None:
+            if watch.unchanged() and (reductions := replay.run(values + traced.numbers)) is not None:
                 return traced.result(reductions)
         if spread := spread_among(values):
             return spread.__stencil_sweep__(functools.partial(self._sweep, values, step))
@@ -86,13 +92,15 @@ class Stencil:
 
     def _record(self, watch: Watch, traced: Traced, values: Sequence[Any], arrays: Sequence[Any]) -> None:
         """After two like sweeps in a row on the CPU, let further ones skip Python's checks."""
-        launch, numbers = cpu.launch_for(traced.form, arrays), (*traced.inputs, *traced.outputs)
+        launch, parameters = cpu.launch_for(traced.form, arrays), (*traced.inputs, *traced.outputs)
         self._streak, self._latest = (self._streak + 1 if launch is self._latest else 1), launch
-        in_place = all(array is values[number] for array, number in zip(arrays, numbers, strict=True))
+        in_place = all(array is values[number] for array, number in zip(arrays, parameters, strict=True))
         # Ever more rarely, because arguments that overlap come this way however often they are recorded.
         is_due = self._streak > 1 and self._streak.bit_count() == 1
-        if is_due and in_place and isinstance(launch, cpu.Launch) and Replay.suits(values):
-            self._replay = watch, traced, Replay(launch, values, (*numbers, *traced.scalars), traced.outputs)
+        every = (*values, *traced.numbers)
+        if is_due and in_place and isinstance(launch, cpu.Launch) and Replay.suits(every):
+            roles = (*parameters, *traced.scalars, *range(len(values), len(every)))
+            self._replay = watch, traced, Replay(launch, every, roles, traced.outputs)
 
     def iterate(
         self,
@@ -128,7 +136,9 @@ class Stencil:
             fields = self._fields(len(grids), others)
             values = self._bind((*grids[:fields], *grids), others)
             arguments = Arguments(self._names, list(map(local, self._names, values)) if local else values)
-            _, traced = self._traced(arguments)
+            watch, traced = self._traced(arguments)
+            if not watch.complete:
+                self._require_repeatable(arguments, traced)
             if tol is not None and not (tol >= 0 and traced.form.reductions):
                 message = f"tol must not be negative, and needs {self._name} to return a residual to compare with"
                 raise ValueError(message)
@@ -143,6 +153,8 @@ class Stencil:
         else:
             work = prepare(None)
             evolution = work.backend.evolve(work.form, work.grids, work.fixed, work.scalars)
+        if steps and work.form.reductions:
+            self._require_residual(work.form, grids[0].shape, is_compared=tol is not None)
         if work.progress:
             with reporting(work.progress, self._name, steps, work.traced.result) as report:
                 done, reductions, converged = work.schedule.run(evolution, report)
@@ -152,9 +164,33 @@ class Stencil:
             dlpack.like(model, grid) if type(model) is not np.ndarray and dlpack.is_foreign(model) else grid
             for model, grid in zip(grids, evolution.grids(), strict=True)
         ]
-        return Iterated(
-            tuple(results), done, work.traced.result(reductions) if done else None, converged, work.is_finite
-        )
+        residual = work.traced.result(reductions) if done else None
+        return Iterated(tuple(results), work.schedule.first_step + done, residual, converged, work.finiteness(results))
+
+    def _require_repeatable(self, arguments: Arguments, traced: Traced) -> None:
+        """All the steps come from one trace, so the function must do the same whenever it runs."""
+        is_new, self._repeatable = self._repeatable != traced.form, None
+        for _ in range(_FIRST_RETRACES if is_new else 1):
+            states = random_states(self._function) if is_new else None
+            differs = self._run_on_stand_ins(len(arguments.shape), arguments.kinds).form != traced.written
+            if differs or (is_new and states != random_states(self._function)):
+                raise ValueError(
+                    f"{self._name} draws a random number, or uses another value that changes by itself, but iterate "
+                    "runs the function only once for all its steps: call the stencil in a loop and pass each step's "
+                    "value as an argument, or compute the value from tw.step()"
+                )
+        self._repeatable = traced.form
+
+    def _require_residual(self, form: Form, shape: Sequence[int], is_compared: bool) -> None:
+        """Without any point, an extreme has no value, and a sum of zero would pass for convergence."""
+        if is_compared or form.reductions[0][0] != "sum":
+            for axis, points in enumerate(form.region(shape)):
+                if not points:
+                    needed = sum(form.reach[axis]) + 1 if form.modes[axis] == "interior" else 1
+                    raise ValueError(
+                        f"{self._name} updates no point, so it has no residual: axis {axis} has length {shape[axis]}, "
+                        f"and in the mode {form.modes[axis]!r} the stencil needs at least {needed}"
+                    )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the function, and compiles for itself."""
@@ -186,10 +222,10 @@ class Stencil:
         if not known or not known[0].unchanged():
             watch = known[0] if known and not known[0].complete else Watch(self._function)
             known = self._traces[key] = watch, self._trace(*key)
-        arguments.check_shapes(known[1])
+        arguments.check_shapes(known[1].lines)
         return known
 
-    def _trace(self, dimensions: int, kinds: tuple[Kind, ...]) -> Traced:
+    def _run_on_stand_ins(self, dimensions: int, kinds: tuple[Kind, ...]) -> Traced:
         modes = (self._mode,) * dimensions if isinstance(self._mode, str) else self._mode
         if len(modes) != dimensions:
             raise ValueError(f"{self._name} has {len(modes)} modes for {dimensions} axes: give one, or one for each")
@@ -199,11 +235,15 @@ class Stencil:
             return self._function(*values[: self._positional], **keywords)
 
         with phase("compile"):
-            traced = trace(apply, dict(zip(self._names, kinds, strict=True)), modes, self._cval)
+            return trace(apply, dict(zip(self._names, kinds, strict=True)), modes, self._cval)
+
+    def _trace(self, dimensions: int, kinds: tuple[Kind, ...]) -> Traced:
+        source: Any = getattr(self._function, "__code__", type(self._function))
+        traced = promote_changing_numbers(self._run_on_stand_ins(dimensions, kinds), source)
         if not traced.outputs and not traced.form.reductions:
             raise ValueError(f"{self._name} writes no array and returns nothing: assign to a point, as in new[0] = ...")
         if traced.form not in self._forms and len(self._forms) == _MANY_FORMS:
-            warn(f"{self._name} is compiled anew whenever a value that it uses changes: pass it as an argument")
+            warn(f"{self._name} is compiled anew whenever its offsets or its formula change: choose with tw.where")
         if not traced.outputs and not traced.inputs:
             raise ValueError(f"{self._name} neither reads nor writes an array, so it has no grid to sweep")
         return replace(traced, form=self._forms.setdefault(traced.form, traced.form))

@@ -87,6 +87,8 @@ class Operand:
     __and__ = __rand__ = _operator("bitwise_and")
     __or__ = __ror__ = _operator("bitwise_or")
     __xor__ = __rxor__ = _operator("bitwise_xor")
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+    __divmod__, __matmul__, __round__ = _operator("divmod"), _operator("matmul"), _operator("round")
     __neg__, __pos__ = _operator("negative"), _operator("positive")
     __abs__, __invert__ = _operator("absolute"), _operator("invert")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
@@ -125,11 +127,18 @@ class Term(Operand):
     """A value at the current point."""
 
     def __init__(self, owner: Graph, place: int, node: Node, weak: bool) -> None:
-        self.owner, self.place, self.node, self.dtype, self.weak = owner, place, node, node.dtype, weak
+        self.owner, self.place, self.node, self.weak = owner, place, node, weak
 
     def term(self) -> Term:
         if self.owner is not graph():
             refuse("this value was kept from another call of a stencil: compute it inside the function")
+        return self
+
+    def __getattr__(self, name: str) -> NoReturn:
+        refuse(f"this is a single number in a formula, with no .{name}: use NumPy's functions on it", AttributeError)
+
+    def conjugate(self) -> Term:
+        """NumPy asks for this when it takes the variance of a list of terms."""
         return self
 
     def __getitem__(self, offsets: Any) -> NoReturn:
@@ -139,11 +148,11 @@ class Term(Operand):
         refuse("this is a single number, so it cannot be written: pass an array for it")
 
     def to(self, dtype: str) -> Term:
-        if dtype == self.dtype:
+        if dtype == self.node.dtype:
             return self
         if isinstance(self.node, Constant) and self.weak:
             return self.owner.add(Constant(self.node.text, dtype), weak=True)
-        return self.owner.add(Apply("convert", (self.place,), dtype), self.weak or self.dtype == "bool")
+        return self.owner.add(Apply("convert", (self.place,), dtype), self.weak or self.node.dtype == "bool")
 
 
 def as_term(value: Any) -> Term:
@@ -158,7 +167,7 @@ def as_term(value: Any) -> Term:
 
 
 def _common_dtype(terms: list[Term]) -> str:
-    strong = [term.dtype for term in terms if not term.weak and term.dtype != "bool"]
+    strong = [term.node.dtype for term in terms if not term.weak and term.node.dtype != "bool"]
     return max(strong, default="float64")
 
 
@@ -166,7 +175,7 @@ def apply(name: str, *operands: Any) -> Term:
     """NumPy's function `name` of the operands."""
     terms = [as_term(operand) for operand in operands]
     if name in _BITWISE:
-        if any(term.dtype != "bool" for term in terms):
+        if any(term.node.dtype != "bool" for term in terms):
             refuse("`&`, `|`, `^` and `~` need conditions: put each comparison in parentheses, as in (a > 0) & (b > 0)")
         name = _BITWISE[name]
     if name in _DERIVED:
@@ -176,10 +185,10 @@ def apply(name: str, *operands: Any) -> Term:
     if name not in OPERATIONS:
         refuse(f"stencils have no np.{name}; docs/stencils.md lists the functions that they have")
     conditions, values = ([terms[0].to("bool")], terms[1:]) if name == "where" else ([], terms)
-    logical = name in LOGIC or (name == "where" and all(term.dtype == "bool" for term in values))
+    logical = name in LOGIC or (name == "where" and all(term.node.dtype == "bool" for term in values))
     dtype = "bool" if logical else _common_dtype(values)
     places = tuple(term.place for term in (*conditions, *(term.to(dtype) for term in values)))
-    weak = all(term.weak or term.dtype == "bool" for term in values)
+    weak = all(term.weak or term.node.dtype == "bool" for term in values)
     return graph().add(Apply(name, places, "bool" if name in COMPARISONS else dtype), weak)
 
 

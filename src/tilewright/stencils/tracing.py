@@ -25,6 +25,8 @@ class Traced:
     scalars: tuple[int, ...]
     returns_tuple: bool
     lines: Mapping[int, tuple[str, int]]  # where each array is first indexed
+    written: Form  # as the function wrote it, whatever this process has since made of it
+    numbers: tuple[float, ...] = ()  # the values of the form's last scalars, which were constants as written
     schemes: dict[range, "Traced"] = field(default_factory=dict, init=False)  # `iterate`'s, by the evolving parameters
 
     def result(self, reductions: tuple[float, ...]) -> Any:
@@ -111,7 +113,7 @@ def trace(call: Callable[[list[Any]], Any], kinds: Mapping[str, Kind], modes: tu
         returned = call(arguments)
         values = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
         reductions = [value if isinstance(value, Reduction) else Reduction("sum", as_term(value)) for value in values]
-        reduced = [(r.kind, r.value.to("float64") if r.value.dtype == "bool" else r.value) for r in reductions]
+        reduced = [(r.kind, r.value.to("float64") if r.value.node.dtype == "bool" else r.value) for r in reductions]
     finally:
         tracing.reset(token)
 
@@ -136,7 +138,7 @@ def trace(call: Callable[[list[Any]], Any], kinds: Mapping[str, Kind], modes: tu
         cval=Constant(repr(cval), "float64"),
     )
     lines = {grid.number: grid.line for grid in grids if grid.line}
-    return Traced(form, tuple(inputs), tuple(stores), tuple(scalars), isinstance(returned, tuple), lines)
+    return Traced(form, tuple(inputs), tuple(stores), tuple(scalars), isinstance(returned, tuple), lines, form)
 
 
 def _used(nodes: list[Node], results: Iterable[int]) -> dict[int, Node]:

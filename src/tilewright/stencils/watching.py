@@ -5,8 +5,12 @@ them hold things that cannot change, the trace stands while each still holds the
 reach anything else, such as a list, an array or an object, is traced at every call.
 """
 
+import contextlib
 import dis
 import functools
+import pickle
+import random
+import sys
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -38,6 +42,20 @@ def _names(code: CodeType) -> tuple[set[str], set[str]] | None:
         return None
     attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     return {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}, attributes
+
+
+def random_states(function: Callable[..., Any]) -> bytes:
+    """The states of the global random generators, and of those among the function's own globals and closure."""
+    generators: list[Any] = [random.getstate()]
+    if numpy_random := sys.modules.get("numpy.random"):
+        generators.append(numpy_random.get_state())
+    if isinstance(function, FunctionType):
+        kinds = (random.Random, *((numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()))
+        named = [function.__globals__.get(name) for code in _code_objects(function.__code__) for name in code.co_names]
+        with contextlib.suppress(ValueError):  # an empty cell
+            named += [cell.cell_contents for cell in function.__closure__ or ()]
+        generators += [value for value in named if type(value) in kinds]
+    return pickle.dumps(generators)
 
 
 class Watch:

@@ -2,16 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from tilewright.expression import Form
 from tilewright.stencils.backends import Backend, Evolution
-from tilewright.stencils.iteration import Report, Schedule, is_finite
+from tilewright.stencils.iteration import Report, Schedule, are_finite
 from tilewright.stencils.tracing import Traced
 
 Work = TypeVar("Work")
 Local: TypeAlias = Callable[[str, Any], Any]  # from a parameter's name and value to what the back end should get
 Prepare: TypeAlias = Callable[[Local], Work]  # makes every check of a call
+
+
+def _test_on_demand(grids: Sequence[Any]) -> Callable[[], bool]:
+    """Whether the grids of a result are finite is found out only if somebody asks."""
+    return partial(are_finite, grids)
 
 
 @dataclass
@@ -39,7 +45,7 @@ class Iteration(_Call):
     fixed: Sequence[Any]
     schedule: Schedule
     progress: bool | Report
-    is_finite: Callable[[Any], bool] = is_finite  # of a grid of the result
+    finiteness: Callable[[Sequence[Any]], Callable[[], bool]] = _test_on_demand
 
 
 class Spread(Protocol):

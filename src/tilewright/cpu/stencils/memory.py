@@ -5,11 +5,13 @@ kept for the next evolution of the same size. Meanwhile Linux may take it back a
 """
 
 import ctypes
+import itertools
 import mmap
 import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,11 +26,13 @@ _LENT = 16 << 20  # a smaller block is not worth a system call
 _spare: deque[mmap.mmap] = deque(maxlen=0)  # as many as the latest evolution used
 
 
-def _release(block: mmap.mmap) -> None:
-    with suppress(OSError):
-        if len(block) >= _LENT:
-            block.madvise(mmap.MADV_FREE)
-        _spare.append(block)
+@cache
+def _can_lend() -> bool:
+    """Some kernels and sandboxes refuse MADV_FREE."""
+    with suppress(OSError), mmap.mmap(-1, _PAGE, mmap.MAP_PRIVATE) as page:
+        page.madvise(mmap.MADV_FREE)
+        return True
+    return False
 
 
 def _block(size: int) -> mmap.mmap:
@@ -48,8 +52,11 @@ def _block(size: int) -> mmap.mmap:
 def _lease(size: int) -> Any:
     """`size` bytes or more, which return to the spare blocks when the last array over them dies."""
     block = _block(size if size < _HUGE_PAGE else -(-size // _HUGE_PAGE) * _HUGE_PAGE)
-    lease = (ctypes.c_char * len(block)).from_buffer(block)
-    weakref.finalize(lease, _release, block).atexit = False
+    lease: Any = (ctypes.c_char * len(block)).from_buffer(block)
+    # Python drops an exception that is raised in a finaliser. So this one runs no Python code, which Ctrl-C could stop.
+    advice = [mmap.MADV_FREE] if len(block) >= _LENT and _can_lend() else []
+    steps = itertools.chain(map(block.madvise, advice), map(_spare.append, [block]))
+    lease.finaliser = weakref.ref(lease, partial(next, filter(None, steps)))
     return lease
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ from tilewright.distributed.array import DistributedArray, alike
 from tilewright.distributed.stencils import rounds
 from tilewright.expression import Form, Scalar
 from tilewright.stencils.backends import Evolution
-from tilewright.stencils.iteration import is_finite
+from tilewright.stencils.iteration import are_finite
 from tilewright.stencils.work import Iteration, Prepare, Sweep
 
 Work = TypeVar("Work", Sweep, Iteration)
@@ -31,17 +31,23 @@ def iterate(model: DistributedArray, prepare: Prepare[Iteration]) -> tuple[Itera
         wish = "calls" if callable(work.progress) else "bar" if work.progress else None
         return facts | {"the number of grids": len(work.grids)}, wish
 
+    def finiteness(grids: Sequence[DistributedArray]) -> Callable[[], bool]:
+        """With a residual, one rank alone may ask whether the run diverged. So the ranks agree on it now."""
+        if not work.form.reductions:
+            return functools.partial(_are_finite, grids)
+        return functools.partial(bool, _are_finite(grids))
+
     group = model.group
     work, wishes = _agreed(model, "iterate", prepare, describe)
     draws = "bar" in wishes and wishes.index("bar") == group.rank
     if any(wishes) and not draws and not callable(work.progress):  # It must still pause when the others do.
         work = replace(work, progress=lambda steps, residual: None)
     schedule = replace(work.schedule, on_all=lambda test: all(group.agree("a report of progress", test)))
-    return replace(work, schedule=schedule, is_finite=_is_finite), rounds.Rounds(model, work)
+    return replace(work, schedule=schedule, finiteness=finiteness), rounds.Rounds(model, work)
 
 
-def _is_finite(grid: DistributedArray) -> bool:
-    return all(grid.group.agree("diverged", lambda: is_finite(grid.local)))
+def _are_finite(grids: Sequence[DistributedArray]) -> bool:
+    return all(grids[0].group.agree("diverged", lambda: are_finite(grid.local for grid in grids)))
 
 
 def _agreed(
@@ -55,7 +61,7 @@ def _agreed(
     def make() -> tuple[Work, tuple[dict[str, Any], Any]]:
         origins: dict[str, str] = {}
         work = prepare(functools.partial(_block, model, origins))
-        (digest, used), (facts, own) = _summary(work.form), describe(work)
+        (digest, used), (facts, own) = _summary(work.traced.written), describe(work)
         names = [work.names[number] for number in work.traced.scalars]
         common = {"the shape": model.shape, "the list of dtypes": work.form.inputs, "the stencil": digest}
         scalars = {f"the scalar {names[n]}": repr(work.scalars[n]) for n in used}

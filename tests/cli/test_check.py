@@ -14,10 +14,11 @@ import jobs
 import msgspec
 import psutil
 import pytest
+from records import result
 from typer.testing import CliRunner
 
 from tilewright.cli import app
-from tilewright.suite.check import load, suites
+from tilewright.suite.check import load, session, suites
 from tilewright.suite.results import folders, record, verdict
 
 TILEWRIGHT = str(Path(sys.executable).with_name("tilewright"))
@@ -44,9 +45,9 @@ def hurried(patch=""):
         from tilewright import cli
         from tilewright.machine import launch
         from tilewright.suite.check import children, job, load
-        from tilewright.suite.results import verdict
+        from tilewright.suite.results import anomalies
         from tilewright.suite.system import probes
-        load.WATCH_SECONDS, verdict.SLOW_CORE, job._GRACE_SECONDS, probes.run = 0, 0, 0.25, lambda name: []
+        load.WATCH_SECONDS, anomalies.FAULTY, job._GRACE_SECONDS, probes.run = 0, 0, 0.25, lambda name: []
         {patch}
         cli.main()"""
     return [sys.executable, "-c", script]
@@ -173,6 +174,22 @@ def test_bad_input_is_one_line_and_no_record(tmp_path, given):
     done = CliRunner().invoke(app, arguments(tmp_path, *given))
     assert (done.exit_code, done.output.count("\n")) == (2, 1)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("later_peak", "runs", "status"), [(110, 2, 0), (50, 4, 3)])
+def test_a_peak_that_a_product_has_passed_is_measured_again(tmp_path, monkeypatch, later_peak, runs, status):
+    peak, product = result("peak", []), result("product", [], parameters={"arithmetic": "classical"})
+
+    def run_family(self, family):
+        for each in family:
+            self.add(each, *result(figures=[100 if each is product else later_peak if each.runs else 55]).runs)
+
+    monkeypatch.setattr(session.Session, "_run_family", run_family)
+    check = session.Session(session.Request(suites.parse({"repeats": 1}), tmp_path), print)
+    check.record.results = [peak, product]
+    check.measure()
+    check.finish()
+    assert (len(peak.runs), peak.planned_runs, verdict.verdict(check.record).value) == (runs, runs, status)
 
 
 def test_another_process_at_work_is_seen_and_named():

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from tilewright.cli import app
 from tilewright.suite.check import suites
-from tilewright.suite.results import folders
+from tilewright.suite.results import anomalies, folders
 from tilewright.suite.results.record import Load, Run
 
 
@@ -19,15 +19,18 @@ def report(*arguments):
     return CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False)
 
 
-def test_a_real_check_gives_a_page_a_table_and_floors_for_the_next(tmp_path):
+def test_a_real_check_gives_a_page_a_table_and_floors_for_the_next(tmp_path, monkeypatch):
     suite = 'workloads = ["peak", "product"]\nrepeats = 1\nrun_seconds = 0.01\nsizes.product = [64]\n'
     (tmp_path / "suite.toml").write_text(suite)
     command = [Path(sys.executable).with_name("tilewright"), "check", "suite.toml", "-o", "real"]
     subprocess.run(command, cwd=tmp_path, capture_output=True)
     (checked,) = folders.gather([tmp_path / "real"]).records
-    checked.load = Load(0)  # Other tests may be running.
+    # Other tests may be running, and may slow any run.
+    checked.load = Load(0)
+    monkeypatch.setattr(anomalies, "find", lambda record: [])
     for each in checked.results:
-        each.runs[0].other_cores = None
+        for run in each.runs:
+            run.other_cores = None
     folder, floors = store(tmp_path / "calm", checked), tmp_path / "floors.toml"
     done = report(folder, "--json", "--csv", tmp_path / "all.csv", "--write-floors", floors)
     assert (done.exit_code, json.loads(done.stdout)["verdict"]) == (0, "passed")

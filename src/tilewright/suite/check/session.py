@@ -24,7 +24,7 @@ from tilewright.suite.check import hosts, load, plan
 from tilewright.suite.check.children import STOP_SIGNALS, Child
 from tilewright.suite.check.sampling import Order
 from tilewright.suite.check.schema import ON_RANKS, Suite
-from tilewright.suite.results import folders, record
+from tilewright.suite.results import anomalies, folders, record
 from tilewright.suite.results.record import Load, Reading, Record, Result, Run, Usage
 from tilewright.suite.results.verdict import LEAST_REPORTABLE_RUNS, too_busy
 
@@ -32,6 +32,7 @@ SECONDS, QUICK_SECONDS = 165, 15  # by which the last round should end, with som
 RUN_SECONDS, QUICK_RUN_SECONDS = 0.2, 0.08
 POLL_SECONDS = 0.1
 _MOST_ROUNDS = 30  # unless more are asked for: they would tell little
+_PEAK_RETRIES = 3
 _SWEEP_RUNS = 24  # All the cores together are timed for at most as long as so many runs.
 _SAVE_SECONDS = 1  # Single cores and readings may come by the hundred a second.
 
@@ -106,6 +107,7 @@ class Session:
             self.say(f"round {number}, at {self.elapsed:.0f} s")
             for _, family in itertools.groupby(filter(is_healthy, results), _family):
                 self._run_family(list(family))
+        self._measure_peaks_again()
         self._burn([result for result in self.record.results if result.kind == "burn-in"])
 
     def rounds(self, results: list[Result], share: float = 1, agree: Callable[[bool], bool] = bool) -> Iterator[int]:
@@ -164,6 +166,17 @@ class Session:
                         self.add(result, run)
                     if not is_healthy(result):
                         break
+
+    def _measure_peaks_again(self) -> None:
+        """A peak that a product has passed was probably disturbed, and more runs correct its median."""
+        for _ in range(_PEAK_RETRIES):
+            peaks = [found.result for found in anomalies.peaks_below_products(self.record) if is_healthy(found.result)]
+            if not peaks or self.record.stopped_by:
+                return
+            self.say("a product passed the peak, so the peak is measured again")
+            for peak in peaks:
+                peak.planned_runs += 1
+            self._run_family(peaks)
 
     def _burn(self, results: list[Result]) -> None:
         """All at once, for the most heat. Each run is in the record from its first reading."""

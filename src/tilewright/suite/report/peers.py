@@ -12,12 +12,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.suite.report.hosts import Host, Measure
+from tilewright.suite.results.anomalies import DEVIATIONS, SLOW, spread_of_faster_half
 from tilewright.suite.results.record import Result
 
-SLOW = 0.90  # of the typical speed; sound chips of one model differ by several percent
 FEW, SLOW_AMONG_FEW = 5, 0.75  # fewer hosts than this show little of the spread
-DEVIATIONS = 5  # chance gives this once in three million figures, and a large fleet has 30,000
-_DEVIATIONS_IN_A_MAD = 1.4826
 
 
 class Entry(NamedTuple):
@@ -54,8 +52,7 @@ class Workload:
         """Single cores are timed too briefly for this, and are judged beside the others of their own host."""
         if self.result.core is not None:
             return []
-        faster = self.entries[len(self.entries) // 2 :]
-        spread = _DEVIATIONS_IN_A_MAD * statistics.median(math.log(self.share(entry)) for entry in faster)
+        spread = spread_of_faster_half([entry.speed for entry in self.entries])
         limit = min(SLOW if len(self.entries) >= FEW else SLOW_AMONG_FEW, math.exp(-DEVIATIONS * spread))
         slow, worst_run = [entry for entry in self.entries if self.share(entry) < limit], self.worst_run
         return [entry for entry in slow if self.result.speed_over(entry.measure.figures[-1], worst_run) < 1]

@@ -131,6 +131,10 @@ class Record:
     usage: Usage = field(default_factory=Usage)
     results: list[Result]
 
+    def is_busy(self, other_cores: float | None) -> bool:
+        """A third of a core holds up a whole team of threads; a large node's own daemons may take a little more."""
+        return (other_cores or 0) > max(0.33, 0.02 * self.cores)
+
     @property
     def miscalculated(self) -> bool:
         """Whether a result was wrong that had not been corrupted on purpose."""

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from tilewright.suite.results import anomalies
+from tilewright.suite.results.anomalies import Anomaly
 from tilewright.suite.results.record import Record, Result
 
-SLOW_CORE = 0.75  # of the rate of its like, at its best
 LEAST_REPORTABLE_RUNS = 3
 
 
@@ -45,10 +46,11 @@ def findings(record: Record) -> list[Finding]:
         found.append(Finding(Verdict.UNDECIDED, "nothing was measured"))
     if busy := too_busy(record):
         found.append(Finding(Verdict.UNDECIDED, busy))
-    slow_cores = _slow_cores(record)
+    odd_speeds: defaultdict[str, dict[str, Anomaly]] = defaultdict(dict)
+    for anomaly in (*_below_floors(record), *anomalies.find(record)):
+        odd_speeds[anomaly.result.name].setdefault(anomaly.text, anomaly)  # Two rules may find the same.
     for result in record.results:
-        slowness = _below_floor(result) or slow_cores.get(result.name)
-        found += [Finding(*fault, result.name) for fault in _faults(record, result, slowness)]
+        found += [Finding(*fault, result.name) for fault in _faults(record, result, odd_speeds[result.name].values())]
     return found
 
 
@@ -70,18 +72,13 @@ def score_once_passed(record: Record) -> float | None:
 def too_busy(record: Record) -> str | None:
     """What other processes did, before the check or during most of its runs, if it was too much."""
     during = [run.other_cores or 0 for result in record.results for run in result.runs]
-    if not is_busy(record, others := max(record.load.other_cores, statistics.median(during or [0]))):
+    if not record.is_busy(others := max(record.load.other_cores, statistics.median(during or [0]))):
         return None
     busiest = ", ".join(record.load.processes) or "unseen"
     return f"the node is too busy to judge: other processes ({busiest}) use {others:.1f} cores"
 
 
-def is_busy(record: Record, other_cores: float | None) -> bool:
-    """A third of a core holds up a whole team of threads; a large node's own daemons may take a little more."""
-    return (other_cores or 0) > max(0.33, 0.02 * record.cores)
-
-
-def _faults(record: Record, result: Result, slowness: str | None) -> Iterator[tuple[Verdict, str]]:
+def _faults(record: Record, result: Result, odd_speeds: Iterable[Anomaly]) -> Iterator[tuple[Verdict, str]]:
     for run in result.runs:
         if not result.is_sound(run):
             cause = {"wrong": "wrong result", "failed": "failed", "verified": "no rate was measured"}[run.status]
@@ -89,36 +86,16 @@ def _faults(record: Record, result: Result, slowness: str | None) -> Iterator[tu
             return
     if record.complete and len(result.runs) < max(result.planned_runs, 1):
         yield Verdict.UNDECIDED, f"only {len(result.runs)} of {result.planned_runs} runs were made"
-    if slowness:
+    for anomaly in odd_speeds:
         loads = [record.load.other_cores, statistics.median(run.other_cores or 0 for run in result.runs)]
-        if any(is_busy(record, load) for load in loads):
-            yield Verdict.UNDECIDED, f"{slowness}, but other processes were busy"
+        if any(map(record.is_busy, loads)):
+            yield Verdict.UNDECIDED, f"{anomaly.text}, but other processes were busy"
         else:
-            yield Verdict.FAILED, slowness
+            yield Verdict.FAILED if anomaly.is_fault else Verdict.UNDECIDED, anomaly.text
 
 
-def _below_floor(result: Result) -> str | None:
-    if result.floor and (figure := result.figure) and result.speed_over(figure, result.floor) < 1:
-        return f"{figure:.4g} {result.unit} is worse than the floor of {result.floor:.4g}"
-    return None
-
-
-def _slow_cores(record: Record) -> dict[str, str]:
-    """By the name of its result. Cores of different designs differ in their parameters, and are judged apart."""
-    alike: defaultdict[str, list[tuple[Result, float]]] = defaultdict(list)
+def _below_floors(record: Record) -> Iterator[Anomaly]:
     for result in record.results:
-        if result.core is not None and (best := _best(result)):
-            alike[f"{result.kind} {sorted(result.parameters.items())}"].append((result, best))
-    slow = {}
-    for cores in alike.values():
-        usual = statistics.median_high(best for _, best in cores)
-        for result, best in cores:
-            if best < SLOW_CORE * usual:
-                slow[result.name] = f"core {result.core} runs at {best / usual:.0%} of the others' rate"
-    return slow
-
-
-def _best(result: Result) -> float | None:
-    """A passing disturbance slows some samples. A bad core slows them all."""
-    shortest = [min(run.samples) for run in result.runs if result.is_sound(run)]
-    return result.figure_of(min(shortest)) if shortest else None
+        if result.floor and (figure := result.figure) and result.speed_over(figure, result.floor) < 1:
+            text = f"{figure:.4g} {result.unit} is worse than the floor of {result.floor:.4g}"
+            yield Anomaly(result, text, is_fault=True)

@@ -16,6 +16,7 @@ import numpy as np
 
 from tilewright.suite.comparison import compare, condense
 from tilewright.suite.results.folders import Fleet, gather
+from tilewright.suite.results.verdict import Verdict, too_busy
 
 SUITE = 'workloads = ["bandwidth", "product", "stencil"]\nrepeats = 9\n[sizes]\nproduct = [2048]\n'
 
@@ -47,15 +48,17 @@ def main(folder, count="13"):
         command = [Path(sys.executable).with_name("tilewright"), "check", folder / "suite.toml", "-o", folder]
         subprocess.run(command, capture_output=True)
     (history,) = gather([folder]).histories.values()
-    records = [record for record in history if not compare(alone(record), alone(record)).doubts]  # the undisturbed
+    records = [record for record in history if record.complete and not too_busy(record)]
     pairs = list(itertools.combinations(records, 2))
     if pairs:
-        alarms = [[call != "undecided" for call in calls(old, new)] for old, new in pairs]
+        alarms = [[call in ("slower", "faster") for call in calls(old, new)] for old, new in pairs]
         caught = [[call == "slower" for call in calls(old, slowed(new))] for old, new in pairs]
         print(f"{len(records)} checks, {len(pairs)} pairs\n{'':28}false alarms  caught")
         names = [result.name for result in records[0].results]
         for name, *shares in zip([*names, "any"], rates(alarms), rates(caught), strict=True):
             print("{:28}{:12.1%}{:8.1%}".format(name, *shares))
+        undecided = [compare(alone(old), alone(new)).verdict is Verdict.UNDECIDED for old, new in pairs]
+        print(f"{np.mean(undecided):.1%} of the comparisons of one build are undecided")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from records import record, result
+from records import burn_in, record, result
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -24,16 +24,17 @@ def between(old, new):
     return compare(fleet(old), fleet(new))
 
 
-def noisy(random, speed=1):
-    """Twelve workloads of nine runs, with 3% of noise between runs and 1% of drift that all of them share."""
-    drift = speed * random.lognormal(0, 0.01)
-    return record(*(result(f"w{n}", drift * random.lognormal(0, 0.03, 9)) for n in range(12)))
+def noisy(random, speed=1, runs=9, drift=0.01, **fields):
+    """Twelve workloads with 3% of noise between runs, and a drift that all of them share."""
+    level = speed * random.lognormal(0, drift)
+    return record(*(result(f"w{n}", level * random.lognormal(0, 0.03, runs)) for n in range(12)), **fields)
 
 
 def test_a_build_beside_itself_seldom_raises_an_alarm_and_a_tenth_slower_is_caught():
     random = np.random.default_rng(0)
     same = [between(noisy(random), noisy(random)) for _ in range(200)]
-    assert sum(any(change.call != "undecided" for change in each.changes) for each in same) < 10
+    assert sum(any(change.call in ("slower", "faster") for change in each.changes) for each in same) < 10
+    assert sum(each.verdict is Verdict.PASSED for each in same) > 195
     assert sum(between(noisy(random), noisy(random, 0.9)).verdict is Verdict.FAILED for _ in range(200)) > 190
 
 
@@ -45,18 +46,20 @@ def test_the_interval_is_welchs():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "unit", "call"),
+    ("old", "new", "unit", "call", "status"),
     [
-        (STEADY, SLOW, "GB/s", "slower"),
-        (SLOW, STEADY, "GB/s", "faster"),
-        (SLOW, STEADY, "us", "slower"),
-        ((100, 100), (98, 98), "GB/s", "undecided"),
-        ((100, 85, 115), (80, 70, 92), "GB/s", "undecided"),
+        (STEADY, SLOW, "GB/s", "slower", 1),
+        (SLOW, STEADY, "GB/s", "faster", 0),
+        (SLOW, STEADY, "us", "slower", 1),
+        (STEADY, STEADY, "GB/s", "same", 0),
+        ((100, 100), (98, 98), "GB/s", "same", 0),
+        ((100, 96, 104), (100, 96, 104), "GB/s", "undecided", 0),
+        ((100, 85, 115), (80, 70, 92), "GB/s", "undecided", 3),
     ],
 )
-def test_a_change_is_called_when_it_is_sure_and_large(old, new, unit, call):
+def test_a_change_is_called_when_it_is_sure_and_large(old, new, unit, call, status):
     found = between(record(result("w", old, unit)), record(result("w", new, unit)))
-    assert (found.changes[0].call, found.verdict) == (call, Verdict.FAILED if call == "slower" else Verdict.PASSED)
+    assert (found.changes[0].call, found.verdict.value) == (call, status)
 
 
 @pytest.mark.parametrize(
@@ -74,10 +77,49 @@ def test_unlike_sets_have_no_overall_score_and_no_pass(new, doubt):
     assert doubt in found.doubts[0]
 
 
-def test_runs_that_scatter_too_widely_to_show_anything_are_no_pass():
-    found = between(record(result(figures=[100, 140])), record(result(figures=[60, 120])))
+@pytest.mark.parametrize(("figures", "doubt"), [([30, 300], "scatter so widely"), ([100], "two verified runs")])
+def test_one_workload_that_shows_nothing_is_no_pass(figures, doubt):
+    found = between(*(record(result("a", STEADY), result("b", x)) for x in (STEADY[:2], figures)))
     assert found.verdict is Verdict.UNDECIDED
-    assert "scatter" in found.doubts[0]
+    assert doubt in found.doubts[0]
+    assert found.doubts[0].endswith(": b")
+
+
+@pytest.mark.parametrize(("share", "status"), [(1, 0), (0.5, 1)])
+def test_a_burn_in_is_compared_though_it_is_one_run(share, status):
+    old, new = (record(burn_in(np.tile(STEADY, 10) * speed)) for speed in (1, share))
+    assert between(old, new).verdict.value == status
+
+
+def test_one_core_that_has_become_slow_is_no_pass():
+    old, new = (
+        record(*(result(f"core/{n}", np.array(STEADY) * (share if n == 9 else 1), core=n) for n in range(64)))
+        for share in (1, 0.5)
+    )
+    assert between(old, new).doubts == ["the new check did not pass: core/9: core 9 runs at 50% of the others' rate"]
+
+
+@pytest.mark.parametrize(("count", "runs"), [(2, 9), (16, 1), (16, 2), (16, 9), (100, 3)])
+def test_one_slow_host_in_a_fleet_is_a_regression_and_is_named(count, runs):
+    random = np.random.default_rng(count)
+    old, new = ([noisy(random, runs=runs, host=f"n{n}") for n in range(count)] for _ in range(2))
+    for run in new[1].results[5].runs:
+        run.samples = [2 * seconds for seconds in run.samples]
+    new[0].load = Load(8)  # A busy host must not excuse another.
+    found = compare(fleet(*old), fleet(*new))
+    assert found.verdict is Verdict.FAILED
+    assert [change.label for change in found.changes if change.call == "slower"] == ["w5 on n1"]
+
+
+@pytest.mark.parametrize(("count", "runs"), [(3, 9), (16, 2), (100, 5)])
+def test_a_healthy_fleet_whose_hosts_drift_passes(count, runs):
+    random = np.random.default_rng(count)
+
+    def checked():
+        return fleet(*(noisy(random, 1, runs, 0.02, host=f"n{n}") for n in range(count)))
+
+    found = [compare(checked(), checked()) for _ in range(200 // count)]
+    assert np.mean([each.verdict is Verdict.PASSED for each in found]) > 0.95
 
 
 @pytest.mark.parametrize("new", [record(result(figures=SLOW), load=Load(3)), record(result(figures=[80]))])
@@ -86,14 +128,12 @@ def test_a_busy_node_or_a_single_run_decides_nothing(new):
 
 
 @pytest.mark.parametrize(
-    ("virtual", "share", "call"), [(False, 0.8, "slower"), (True, 0.6, "undecided"), (True, 0.4, "slower")]
+    ("virtual", "share", "status"), [(False, 0.8, 1), (True, 0.85, 0), (True, 0.52, 3), (True, 0.4, 1)]
 )
-def test_a_virtual_machines_bandwidth_may_wander_further(virtual, share, call):
-    old, new = (
-        record(result("bandwidth", speed * np.array(STEADY)), machine={"cpu": {"virtual": virtual}})
-        for speed in (1, share)
-    )
-    assert between(old, new).changes[0].call == call
+def test_a_virtual_machines_bandwidth_may_wander_further_but_a_large_loss_is_no_pass(virtual, share, status):
+    machine = {"cpu": {"virtual": virtual}}
+    old, new = (record(result(), result("bandwidth", x * np.array(STEADY)), machine=machine) for x in (1, share))
+    assert between(old, new).verdict.value == status
 
 
 def test_a_result_that_has_become_wrong_is_a_regression():

@@ -22,7 +22,7 @@ def compare(
     tolerance: Annotated[float | None, typer.Option(help="The drift to allow for. The default is 0.05.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare two checks. Exits 1 on a regression, and 3 if they cannot be compared."""
+    """Compare two checks. Exits 1 on a regression, and 3 if one is not ruled out."""
     from tilewright.suite import comparison
     from tilewright.suite.results import folders
 
@@ -40,7 +40,7 @@ def compare(
 def _print(found: "Comparison") -> None:
     rows = [
         [
-            *(change.name, change.unit, f"{change.old:.4g}", f"{change.new:.4g}", f"{change.ratio:.3f}"),
+            *(change.label, change.unit, f"{change.old:.4g}", f"{change.new:.4g}", f"{change.ratio:.3f}"),
             *("" if change.low is None else f"{change.low:.3g} to {change.high:.3g}", change.call),
         ]
         for change in found.changes

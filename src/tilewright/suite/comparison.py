@@ -2,6 +2,8 @@
 
 The samples of one run share a process and a moment, so only runs count as independent. Their logarithms go into
 Welch's interval, widened by Bonferroni's rule so that all the intervals of one comparison hold together.
+
+A mean over a fleet would hide one slow host, so each host is also tested alone.
 """
 
 import math
@@ -10,19 +12,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from scipy.special import stdtrit
 
+from tilewright.suite.results.anomalies import spread_of_faster_half, stretches
 from tilewright.suite.results.folders import Fleet
 from tilewright.suite.results.record import Record, Result
-from tilewright.suite.results.verdict import Verdict, too_busy, worst
+from tilewright.suite.results.verdict import Verdict, findings, too_busy, worst
 
 CONFIDENCE = 0.95
 # A machine drifts between two checks in ways that neither can see, so a whole interval must lie this far from 1.
 TOLERANCE = 0.05
 # A hypervisor moves cores between memory links, and neighbours use them. One virtual Zen 5 gave 55 to 107 GB/s.
 VIRTUAL_BANDWIDTH_TOLERANCE = 0.5
+LARGEST_HIDDEN_LOSS = 0.2  # A noisy machine can seldom show that it lost less than the tolerance, but can show this.
 EACH_CORE = "each core"
 _PASSING = {"advice", "scheduler", "memory.available_bytes", "suite.floors"}  # which differ, but explain no speed
 
@@ -38,7 +42,12 @@ class Change:
     ratio: float
     low: float | None  # with fewer than two runs a side, there is no interval
     high: float | None
-    call: Literal["faster", "slower", "undecided"]
+    call: Literal["faster", "slower", "same", "undecided"]
+    host: str | None = None  # if this is the change on one host of a fleet
+
+    @property
+    def label(self) -> str:
+        return self.name if self.host is None else f"{self.name} on {self.host}"
 
 
 @dataclass
@@ -64,6 +73,20 @@ class _Measured:
     logs: list[float]  # of each run's figure
 
 
+class _Pair(NamedTuple):
+    """A workload on one host, before and after."""
+
+    host: str
+    old: _Measured
+    new: _Measured
+    drift: float  # the share by which its speed may move with no change to the machine
+
+    @property
+    def ratio(self) -> float:
+        old, new = (math.exp(statistics.fmean(side.logs)) for side in (self.old, self.new))
+        return self.new.result.speed_over(new, old)
+
+
 @dataclass
 class Check:
     """As much of a record as a comparison needs."""
@@ -76,11 +99,13 @@ class Check:
     measured: dict[str, _Measured]
     verified: list[str]  # the names of the results that have a sound run
     failed: set[str]  # and of those that have another
+    findings: dict[str, str]  # what the check itself found, by the name of the result
     facts: dict[str, Any]  # of the machine and the suite, by dotted name
 
 
 def condense(record: Record) -> Check:
-    found = [_Measured(replace(x, runs=[]), list(map(math.log, x.figures))) for x in record.results]
+    """A burn-in is one long run, so its tenths stand in for runs."""
+    found = [_Measured(replace(x, runs=[]), list(map(math.log, stretches(x) or x.figures))) for x in record.results]
     found = [each for each in found if each.logs]
     return Check(
         host=record.host,
@@ -91,6 +116,7 @@ def condense(record: Record) -> Check:
         measured=_by_workload(found),
         verified=[each.result.name for each in found],
         failed={result.name for result in record.results if not all(map(result.is_sound, result.runs))},
+        findings={finding.result: finding.text for finding in findings(record) if finding.result},
         facts=dict(_leaves(record.machine | {"suite": record.suite})),
     )
 
@@ -100,8 +126,8 @@ def compare(old: Fleet[Check], new: Fleet[Check], tolerance: float = TOLERANCE) 
     if not 0 <= tolerance < 1:
         raise ValueError(f"the tolerance is a share from 0 to 1, such as {TOLERANCE}, not {tolerance}")
     pairs, doubts = _pairs(old, new)
-    matched: defaultdict[str, list[tuple[_Measured, _Measured]]] = defaultdict(list)
-    broken, same_sets, disturbed = [], not doubts, False
+    matched: defaultdict[str, list[_Pair]] = defaultdict(list)
+    broken, same_sets = [], not doubts
     for before, after in pairs:
         where = f"{after.host}: " if len(pairs) > 1 else ""
         olds, news = before.measured, after.measured
@@ -110,28 +136,49 @@ def compare(old: Fleet[Check], new: Fleet[Check], tolerance: float = TOLERANCE) 
             doubts.append(f"{where}wrong or failing, and not verified before: {', '.join(unsound)}")
         alike = [name for name in olds if name in news and _terms(olds[name]) == _terms(news[name])]
         for name in alike:
-            matched[name].append((olds[name], news[name]))
+            drift = _drift(before, after, news[name].result, tolerance)
+            matched[name].append(_Pair(after.host, olds[name], news[name], drift))
         if missing := [name for name in olds if name not in alike]:
             doubts.append(f"{where}not measured again in the same way: {', '.join(missing)}")
+        # One slow core, or a rate that sags, barely moves the means that are compared below.
+        if fresh := [name for name in after.findings if name not in before.findings and name not in after.failed]:
+            doubts.append(f"{where}the new check did not pass: {fresh[0]}: {after.findings[fresh[0]]}")
         same_sets &= len(alike) == len(olds) == len(news) and not after.failed and before.complete and after.complete
         for side, check in (("old", before), ("new", after)):
             doubts += [f"{where}the {side} check is incomplete"] * (not check.complete)
             if check.was_disturbed:
                 doubts.append(f"{where}other processes were busy during the {side} check")
-                disturbed = True
     risk = (1 - CONFIDENCE) / max(len(matched), 1)
-    tolerance = 1 if disturbed else tolerance
-    is_virtual = any(check.facts.get("cpu.virtual") is True for pair in pairs for check in pair)
-    wider = {"bandwidth": max(tolerance, VIRTUAL_BANDWIDTH_TOLERANCE)} if is_virtual else {}
-    changes = [
-        _change(name, hosts, risk, wider.get(hosts[0][1].result.kind, tolerance)) for name, hosts in matched.items()
-    ]
-    if all(change.low is None for change in changes):
-        doubts.append("no workload has two verified runs on each side")
-    elif all(change.call == "undecided" and (change.low or 0) < 0.5 for change in changes):
-        doubts.append("the runs scatter so widely that every workload might have halved in speed: raise repeats")
+    changes = [_change(name, hosts, risk, tolerance) for name, hosts in matched.items()]
     overall = statistics.geometric_mean(change.ratio for change in changes) if same_sets and changes else None
+    for whole in list(changes):
+        if len(hosts := matched[whole.name]) > 1:
+            changes += _lagging_hosts(whole, hosts, risk / len(hosts), tolerance)
+    doubts += _open_questions(changes, _least_ratio(tolerance))
     return Comparison(len(pairs), changes, overall, broken, doubts, _machine_changes(pairs))
+
+
+def _drift(before: Check, after: Check, result: Result, tolerance: float) -> float:
+    if before.was_disturbed or after.was_disturbed:
+        return 1
+    is_virtual = any(check.facts.get("cpu.virtual") is True for check in (before, after))
+    return max(tolerance, VIRTUAL_BANDWIDTH_TOLERANCE) if is_virtual and result.kind == "bandwidth" else tolerance
+
+
+def _least_ratio(tolerance: float) -> float:
+    """A comparison passes only if no ratio can be lower than this."""
+    return 1 - max(tolerance, LARGEST_HIDDEN_LOSS)
+
+
+def _open_questions(changes: list[Change], least_ratio: float) -> Iterator[str]:
+    undecided = [change for change in changes if change.call == "undecided"]
+    if not changes:
+        yield "no workload was verified on both sides"
+    if unbounded := [change.label for change in undecided if change.low is None]:
+        yield f"an interval needs two verified runs on each side: {', '.join(unbounded)}"
+    if wide := [change.label for change in undecided if change.low is not None and change.low < least_ratio]:
+        loss = f"a loss of {1 - least_ratio:.0%}"
+        yield f"the runs drift or scatter so widely that {loss} is not ruled out (raise repeats): {', '.join(wide)}"
 
 
 def _pairs(old: Fleet[Check], new: Fleet[Check]) -> tuple[list[tuple[Check, Check]], list[str]]:
@@ -160,22 +207,65 @@ def _terms(measured: _Measured) -> tuple[Any, ...]:
     return measured.result.unit, measured.result.parameters
 
 
-def _change(name: str, hosts: Sequence[tuple[_Measured, _Measured]], risk: float, tolerance: float) -> Change:
-    result = hosts[0][1].result
-    old, new = (math.exp(statistics.fmean(statistics.fmean(x.logs) for x in side)) for side in zip(*hosts, strict=True))
-    ratio, groups = result.speed_over(new, old), [measured.logs for pair in hosts for measured in pair]
+def _change(name: str, hosts: Sequence[_Pair], risk: float, tolerance: float) -> Change:
+    """The geometric mean over the hosts."""
+    groups = [side.logs for pair in hosts for side in (pair.old, pair.new)]
     if min(map(len, groups)) < 2:
-        return Change(name, result.unit, old, new, ratio, None, None, "undecided")
-    variances = [statistics.variance(logs) / len(logs) for logs in groups]
+        return _estimate(name, hosts, None)
+    variances = [_variance(logs) / len(logs) for logs in groups]
     spread = sum(variance**2 / (len(logs) - 1) for variance, logs in zip(variances, groups, strict=True))
     freedom = sum(variances) ** 2 / spread if spread else 1
-    margin = math.exp(min(stdtrit(freedom, 1 - risk / 2) * math.sqrt(sum(variances)) / len(hosts), 99))
-    change = Change(name, result.unit, old, new, ratio, ratio / margin, ratio * margin, "undecided")
-    if ratio * margin < 1 - tolerance:
+    change = _estimate(name, hosts, stdtrit(freedom, 1 - risk / 2) * math.sqrt(sum(variances)) / len(hosts))
+    low, high = change.low or 0, change.high or math.inf
+    unchanged = 1 - max(pair.drift for pair in hosts)
+    if high < unchanged:
         change.call = "slower"
-    elif margin / ratio < 1 - tolerance:
+    elif low * unchanged > 1:
         change.call = "faster"
+    elif min(low, 1 / high) >= 1 - tolerance:
+        change.call = "same"
     return change
+
+
+def _lagging_hosts(whole: Change, hosts: Sequence[_Pair], risk: float, tolerance: float) -> Iterator[Change]:
+    """The hosts that are slower than before, or may well be. If the whole fleet is, those that lost more than most.
+
+    A few runs say little of a host's noise. So its standard error is taken to be no less than the pooled runs of the
+    fleet give, nor than the spread of the hosts' ratios, which holds their drift between the checks.
+    """
+    groups = [side.logs for pair in hosts for side in (pair.old, pair.new)]
+    freedom = sum(len(logs) - 1 for logs in groups)
+    pooled = sum(_variance(logs) * (len(logs) - 1) for logs in groups) / max(freedom, 1)
+    ratios = [pair.ratio for pair in hosts]
+    spread = spread_of_faster_half(ratios)
+    expected = min(statistics.median_high(ratios), 1) if whole.call == "slower" else 1
+    quantile = stdtrit(freedom or len(hosts) // 2, 1 - risk / 2)
+    for pair, ratio in zip(hosts, ratios, strict=True):
+        error = math.sqrt(sum(max(_variance(side.logs), pooled) / len(side.logs) for side in (pair.old, pair.new)))
+        change = _estimate(whole.name, [pair], quantile * max(error, spread))
+        # Among many hosts, some drift much further than their mean does, so the tolerance is doubled.
+        if (change.high or math.inf) < expected * (1 - max(pair.drift, 2 * tolerance)):
+            yield replace(change, host=pair.host, call="slower")
+        elif ratio * math.exp(-2 * error) < expected * _least_ratio(tolerance):
+            yield replace(change, host=pair.host)
+
+
+def _estimate(name: str, hosts: Sequence[_Pair], log_margin: float | None) -> Change:
+    """A change that has not yet been called."""
+    result = hosts[0].new.result
+    old = math.exp(statistics.fmean(statistics.fmean(pair.old.logs) for pair in hosts))
+    new = math.exp(statistics.fmean(statistics.fmean(pair.new.logs) for pair in hosts))
+    ratio = result.speed_over(new, old)
+    if log_margin is None:
+        return Change(name, result.unit, old, new, ratio, None, None, "undecided")
+    margin = math.exp(min(log_margin, 99))
+    return Change(name, result.unit, old, new, ratio, ratio / margin, ratio * margin, "undecided")
+
+
+def _variance(logs: list[float]) -> float:
+    """That of a sample, or 0 for a single run."""
+    mean = statistics.fmean(logs)
+    return sum((each - mean) ** 2 for each in logs) / max(len(logs) - 1, 1)
 
 
 def _machine_changes(pairs: Sequence[tuple[Check, Check]]) -> list[str]:

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 from fleets import MACHINE, store
-from records import record, result
+from records import burn_in, record, result
 
-from tilewright.suite.report import exports
+from tilewright.suite.report import exports, floors, page
 from tilewright.suite.report.assessment import assess
 from tilewright.suite.results import folders
 from tilewright.suite.results.record import INJECTED, Run, Usage
@@ -58,9 +58,59 @@ def test_whatever_stands_in_the_way_of_a_pass_is_named_in_every_form(tmp_path, s
 )
 def test_a_later_pass_clears_a_failure_but_no_wrong_result(tmp_path, run, fields, year, expected, words):
     earlier = record(result("gemm", runs=[run]), started=datetime(2020, 1, 1, tzinfo=UTC), **fields)
-    assessment = assess([store(tmp_path, earlier, record(result(), started=datetime(year, 1, 1, tzinfo=UTC)))])
+    assessment = assess([store(tmp_path, earlier, record(result("gemm"), started=datetime(year, 1, 1, tzinfo=UTC)))])
     assert assessment.verdict is expected
     assert words in exports.as_text(assessment)
+
+
+def history(folder, *checks):
+    """Assess these checks of one host, as if they had been made a year apart."""
+    for year, check in enumerate(checks, 2010):
+        check.started = datetime(year, 1, 1, tzinfo=UTC)
+    return assess([store(folder, *checks)])
+
+
+def test_a_burn_in_stays_in_the_report_after_a_quick_check_but_gives_it_no_floor(tmp_path):
+    assessment = history(tmp_path, record(result(figures=[50]), burn_in([100] * 20)), record(result()))
+    rows = csv.DictReader(io.StringIO(exports.as_csv(assessment)))
+    assert [(row["result"], float(row["figure"])) for row in rows if row["result"]] == [
+        ("product", 100),
+        ("burn-in", 100),
+    ]
+    assert assessment.verdict is PASSED
+    assert "burn-in: rate" in page.render(assessment)
+    floors.write(assessment, tmp_path / "floors.toml")
+    assert "burn-in" not in (tmp_path / "floors.toml").read_text()
+
+
+STEADY, SAGGING, CRASHED = [100] * 20, [100] * 10 + [40] * 10, {"runs": [Run("failed", "crashed")]}
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "expected"),
+    [
+        (record(burn_in(SAGGING)), [], UNDECIDED),
+        (record(burn_in(STEADY), complete=False), [], UNDECIDED),
+        (record(burn_in(STEADY, floor=200)), [], FAILED),
+        (record(burn_in(STEADY, floor=200)), [burn_in(STEADY, seconds=10)], FAILED),
+        (record(burn_in(STEADY, floor=200)), [burn_in(STEADY)], PASSED),
+        (record(result("link", **CRASHED)), [], FAILED),
+        (record(result("link", **CRASHED), machine=MACHINE), [], PASSED),
+        (record(result("link", figures=[]), complete=False), [], PASSED),
+        (record(result("link", runs=[Run("wrong", INJECTED)])), [], PASSED),
+        (record(result("cuda/detection", device="cuda", **CRASHED)), [], FAILED),
+        (record(result("cuda/detection", device="cuda", **CRASHED)), [result("gpu", device="cuda:0")], PASSED),
+    ],
+)
+def test_a_finding_stands_until_a_later_check_repeats_its_workload(tmp_path, earlier, later, expected):
+    assert history(tmp_path, earlier, record(result(), *later), record(result())).verdict is expected
+
+
+def test_a_record_that_was_set_aside_counts_only_as_the_past(tmp_path):
+    store(tmp_path / folders.EARLIER, record(burn_in(SAGGING)), record(result(), host="gone"))
+    assessment = history(tmp_path, record(result()))
+    assert [(host.name, host.verdict) for host in assessment.hosts] == [("node1", UNDECIDED)]
+    assert "the rate fell to 40%" in exports.as_text(assessment)
 
 
 def equipped(name, gpus=4, gigabytes=768, cores=128, threads=128):

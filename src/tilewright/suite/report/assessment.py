@@ -3,15 +3,16 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from tilewright.measure.display import counted
 from tilewright.suite.report import peers, shortfalls
-from tilewright.suite.report.hosts import Host, condense, holders
+from tilewright.suite.report.hosts import Host, Measure, condense, holders
 from tilewright.suite.report.wording import moment, number, some
 from tilewright.suite.results import folders
+from tilewright.suite.results.record import Result
 from tilewright.suite.results.verdict import Finding, Verdict, worst
 
 MOST_LINES = 4  # for one host
@@ -74,11 +75,14 @@ class Assessment:
 def assess(paths: Sequence[Path]) -> Assessment:
     fleet = folders.gather_as(paths, condense)
     hosts = fleet.records
-    groups = peers.groups(hosts)
-    for host in hosts:
-        _weigh_the_past(host, fleet.histories[host.name][:-1])
     for host, text in shortfalls.find(hosts):
         host.findings.append(Finding(Verdict.UNDECIDED, text))
+    for host in hosts:
+        earlier = fleet.histories[host.name][:-1]
+        _weigh_the_past(host, earlier)
+        for check in reversed(earlier):
+            _inherit(host, check)
+    groups = peers.groups(hosts)
     for group in groups:
         _find_outliers(group)
         if len(hosts) > 1:
@@ -87,7 +91,7 @@ def assess(paths: Sequence[Path]) -> Assessment:
 
 
 def _weigh_the_past(host: Host, earlier: list[Host]) -> None:
-    """A later pass clears a failure, but not a wrong result: those come and go."""
+    """A later pass of the same workload clears a failure, but not a wrong result: those come and go."""
     cleared = []
     for check in (check for check in earlier if check.verdict is Verdict.FAILED):
         ended = check.started.timestamp() + check.record.usage.wall_seconds
@@ -102,6 +106,39 @@ def _weigh_the_past(host: Host, earlier: list[Host]) -> None:
     for check in cleared[-1:]:
         planted = " under --inject-fault" if check.wrong else ""
         host.notes.append(f"an earlier check failed{planted}, on {moment(check.started)} ({check.file})")
+
+
+def _inherit(host: Host, check: Host) -> None:
+    """Give the host the results of an earlier check that no later one has repeated, with their findings."""
+    if check.hardware != host.hardware or (check.wrong and not check.miscalculated):  # The latter is --inject-fault.
+        return
+    measures = [measure for measure in check.measures if not _is_repeated(measure.result, host.measures)]
+    general = [finding for finding in check.findings if not finding.result]
+    burnt_in = {measure.result.name for measure in measures if measure.readings is not None}
+    if general:  # A check that was stopped or disturbed leaves only its failures and its burn-in.
+        kept = burnt_in | {finding.result for finding in check.findings if finding.verdict is Verdict.FAILED}
+        measures = [measure for measure in measures if measure.result.name in kept]
+    if not (names := [measure.result.name for measure in measures]):
+        return
+    host.measures += [replace(measure, is_earlier=True) for measure in measures]
+    host.wrong += [name for name in check.wrong if name in names]
+    host.notes.append(f"the figures of {some(names)} come from an earlier check, as no later one repeated them")
+    # A burn-in that never ended may have brought the host down.
+    for finding in [*(general if burnt_in else []), *(each for each in check.findings if each.result in names)]:
+        host.findings.append(finding._replace(text=f"{finding.text} (in {check.file}: repeat or remove that check)"))
+        host.score = None
+
+
+def _is_repeated(result: Result, later: list[Measure]) -> bool:
+    """A short burn-in does not repeat a long one. Reaching a GPU repeats the detection of its back end."""
+
+    def seconds(burn_in: Result) -> float:
+        return asked if isinstance(asked := burn_in.parameters.get("seconds"), int | float) else 0
+
+    if result.name.endswith("/detection") and any(x.result.device.startswith(result.device) for x in later):
+        return True
+    made = (x.result for x in later if x.result.name == result.name and (x.figures or x.result.kind != "burn-in"))
+    return any(seconds(again) >= seconds(result) for again in made)
 
 
 def _find_outliers(group: peers.Group) -> None:

@@ -2,6 +2,7 @@
 
 import tomllib
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import tomli_w
 
 from tilewright import storage
 from tilewright.measure.display import counted
+from tilewright.suite.report import peers
 from tilewright.suite.report.assessment import Assessment
 from tilewright.suite.report.peers import Group, Workload
 from tilewright.suite.report.wording import some
@@ -43,9 +45,11 @@ def _sole_group(assessment: Assessment) -> Group:
         problem = assessment.problems[0]
         cause = ": ".join(filter(None, (some(problem.hosts), problem.lines[0])))
         raise ValueError(f"no floors were written, since the fleet is not healthy: {cause}")
-    if mixture := _mixture(assessment.groups):
+    # The suite is that of the newest checks, and might refuse a floor for a result of another.
+    newest = [replace(host, measures=[x for x in host.measures if not x.is_earlier]) for host in assessment.hosts]
+    if mixture := _mixture(groups := peers.groups(newest)):
         raise ValueError(f"no floors were written, since the fleet is mixed: {mixture}")
-    return assessment.groups[0]
+    return groups[0]
 
 
 def _mixture(groups: list[Group]) -> str | None:

@@ -27,6 +27,7 @@ class Measure:
     figure: float | None
     phases: dict[str, float]  # the median seconds of each
     readings: np.ndarray | None  # a row for each moment: seconds, figure, MHz, Celsius and watts, or NaN
+    is_earlier: bool = False  # whether it comes from a check before the host's newest
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Folders of records. Each check writes a file of its own, so none is ever lost, and a host's newest speaks for it."""
+"""Folders of records. Each check writes a file of its own, so none is ever lost."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from tilewright.suite.results.record import Record
 
 SUFFIX = ".check.json"
 EXPECTED = "expected-hosts.txt"  # one name a line, with # comments
+EARLIER = "earlier"  # a subfolder, whose records count only as the past of a host that has a record outside it
 
 
 class _Check(Protocol):
@@ -68,24 +69,39 @@ def gather(paths: Sequence[Path]) -> Fleet[Record]:
 def gather_as(paths: Sequence[Path], keep: Callable[[Record, Path], Kept]) -> Fleet[Kept]:
     """The same, holding only what `keep` makes of each, since a large fleet's samples fill gigabytes."""
     fleet: Fleet[Kept] = Fleet()
-    files: dict[Path, Path] = {}
+    files: list[Path] = []
     for path in paths:
-        with storage.naming(path):
-            inside = [path] if path.is_file() else sorted(filter(_is_record, path.iterdir()))
-        files |= {file.resolve(): file for file in inside}
+        files += (inside := _records_in(path))
         fleet.expected |= _expected(path)
         if not inside:
             fleet.empty.append(path)
-    for file in files.values():
+    set_aside = [file for path in paths if (path / EARLIER).is_dir() for file in _records_in(path / EARLIER)]
+    current = {file.resolve(): file for file in files}
+    past = {target: file for file in set_aside if (target := file.resolve()) not in current}
+    fleet.histories = _histories(current.values(), keep, fleet.unreadable)
+    for host, history in _histories(past.values(), keep, fleet.unreadable).items():
+        if host in fleet.histories:
+            fleet.histories[host][:0] = history
+    return fleet
+
+
+def _records_in(path: Path) -> list[Path]:
+    with storage.naming(path):
+        return [path] if path.is_file() else sorted(filter(_is_record, path.iterdir()))
+
+
+def _histories(
+    files: Iterable[Path], keep: Callable[[Record, Path], Kept], unreadable: list[str]
+) -> dict[str, list[Kept]]:
+    histories: dict[str, list[Kept]] = {}
+    for file in files:
         try:
             found = record.read(file)
         except (OSError, ValueError) as error:
-            fleet.unreadable.append(str(error))
+            unreadable.append(str(error))
         else:
-            fleet.histories.setdefault(found.host, []).append(keep(found, file))
-    for history in fleet.histories.values():
-        history.sort(key=lambda each: each.started)
-    return fleet
+            histories.setdefault(found.host, []).append(keep(found, file))
+    return {host: sorted(history, key=lambda each: each.started) for host, history in histories.items()}
 
 
 def _is_record(file: Path) -> bool:

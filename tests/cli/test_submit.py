@@ -152,6 +152,16 @@ def test_a_dry_run_changes_nothing_and_allows_time_for_a_burn_in(cluster, folder
     assert (job["id"], folder.exists(), queued()) == (None, False, [])
 
 
+def test_a_dry_run_needs_no_controller_though_a_real_one_does(folder, tmp_path, monkeypatch):
+    for command in ("sbatch", "sinfo", "squeue"):
+        (tmp_path / command).write_text("#!/bin/sh\necho Unable to contact slurm controller >&2; exit 1\n")
+        (tmp_path / command).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    done = submit(folder, "--hosts", "n[1-2]", "--dry-run", status=0)
+    assert ["--nodelist=n1\n" in job["script"] for job in done["jobs"]] == [True, False]
+    assert "Unable to contact" in submit(folder, "--hosts", "n1", status=2)
+
+
 NODE = f"{HOST}.lab"
 PBS = {
     "pbs": (

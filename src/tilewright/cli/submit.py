@@ -70,6 +70,8 @@ def submit(
         else:
             plan = submission.fresh(output, names, Order(choice.choose(scheduler), **given), dry_run)
         if dry_run:
+            if plan.unanswered:
+                print_lines(f"The scheduler gave no list of nodes, so these are unchecked: {plan.unanswered}", err=True)
             return print_json(_as_data(plan)) if as_json else echo(os.fsencode(_scripts(plan)))
         submission.submit(plan)
         print_lines(_as_text(plan), err=as_json)

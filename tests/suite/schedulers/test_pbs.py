@@ -47,6 +47,20 @@ def test_jobs_are_told_apart_by_state_whatever_the_user_hides(command, monkeypat
     assert found == {"0.head.lab": False, "1.head.lab": False, "2.head.lab": True, "3.head.lab": True}
 
 
+def test_a_job_that_qstat_leaves_out_is_asked_for_again(command):
+    """Older Torque stops at the first job that it does not know."""
+    forgotten = "case $2 in [12].*) echo qstat: Unknown Job Id $2 >&2; exit 153; esac"
+    command("qstat", f"{forgotten}\nprintf 'Job Id: %s\\n    job_state = R\\n' $2")
+    assert Torque().unfinished(["1.head", "2.head", "3.head", "4.head"]) == {"3.head": True, "4.head": True}
+
+
+@pytest.mark.parametrize("script", ["exit 0", "echo qstat: Unknown Job Id 11.head >&2; exit 153"])
+def test_a_job_of_which_qstat_says_nothing_has_not_ended(command, script):
+    command("qstat", script)
+    with pytest.raises(OSError, match="qstat"):
+        PbsPro().unfinished(["1.head"])
+
+
 def test_a_server_that_is_away_has_not_ended_the_jobs(command):
     command("qstat", "echo 'qstat: cannot connect to server head (errno=111)' >&2; exit 1")
     with pytest.raises(OSError, match="cannot connect"):

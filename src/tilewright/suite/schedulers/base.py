@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 JOB_NAME = "tilewright"
 PATIENCE_SECONDS = 120
-# Most of these choose which jobs a command sees, and one that is not listed is taken to have ended. The last makes
+# Most of these choose which jobs a command sees, and a job that squeue does not list has ended. The last makes
 # qsub pass over the #PBS lines, so that any host would answer for the one that they name.
 _UNWANTED_VARIABLES = ("SQUEUE_", "SINFO_", "SCANCEL_", "PBS_QSTAT_", "PBS_DPREFIX")
 
@@ -69,13 +69,17 @@ def run(*command: str, script: bytes = b"", folder: Path | None = None) -> subpr
         raise TimeoutError(f"{command[0]} gave no answer in {PATIENCE_SECONDS} s") from None
 
 
-def ask(*command: str, script: bytes = b"", folder: Path | None = None, harmless: Sequence[str] = ()) -> str:
-    """What a command prints. A failure is an OSError, unless each line of the complaint holds a harmless phrase."""
+def ask(*command: str, script: bytes = b"", folder: Path | None = None) -> str:
+    """What a command prints. A failure is an OSError."""
     done = run(*command, script=script, folder=folder)
-    complaints = [line for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
-    if done.returncode and not (complaints and all(any(each in line for each in harmless) for line in complaints)):
-        raise OSError("; ".join(complaints) or f"{command[0]} ended with status {done.returncode}")
+    if done.returncode:
+        raise OSError(complaint(done) or f"{command[0]} ended with status {done.returncode}")
     return done.stdout.decode(errors="replace")
+
+
+def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    """What a command wrote to standard error, in one line."""
+    return "; ".join(line for line in done.stderr.decode(errors="replace").splitlines() if line.strip())
 
 
 def quoted(*words: str) -> str:

@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.suite.schedulers.base import JOB_NAME, Node, Scheduler, ask, program, quoted, run
+from tilewright.suite.schedulers.base import JOB_NAME, Node, Scheduler, ask, complaint, program, quoted, run
 
 _HOST = "resources_available.host"
+# PBS Pro and Torque say in these ways that the job with this sequence number has ended.
+_ENDED = re.compile(r"Unknown Job Id (?:Error )?(\d+)|qstat: (\d+)\S* Job has finished")
 # -C changes what counts as a directive.
 _MOVES_THE_JOB = re.compile(r"^-C|(^|^-l|,)\s*(?i:select|nodes|host)\s*=")
 
@@ -60,10 +62,18 @@ class _Pbs(Scheduler):
         return found
 
     def unfinished(self, jobs: Sequence[str]) -> dict[str, bool]:
-        """By sequence number, since qsub and qstat may spell the server's name differently."""
-        listing = _stanzas(ask("qstat", "-f", *jobs, harmless=("Unknown Job Id", "Job has finished")))
-        by_number = {re.sub(r"^Job Id: *|\..*", "", name): facts.get("job_state") for name, facts in listing.items()}
-        states = {job: by_number.get(job.partition(".")[0], "F") for job in jobs}
+        """A job has ended only if qstat says so. Older Torque stops at the first unknown job, and omits the rest."""
+        states: dict[str, str] = {}
+        while unanswered := [job for job in jobs if job not in states]:
+            done = run("qstat", "-f", *unanswered)
+            # Jobs are matched by sequence number, since qsub and qstat may spell the server's name differently.
+            told = {unknown or finished: "F" for unknown, finished in _ENDED.findall(complaint(done))}
+            for heading, facts in _stanzas(done.stdout.decode(errors="replace")).items():
+                if found := re.match(r"Job Id: *(\d+)", heading):
+                    told[found[1]] = facts.get("job_state", "")
+            if not (answers := {job: told[number] for job in unanswered if (number := job.partition(".")[0]) in told}):
+                raise OSError(complaint(done) or f"qstat does not say whether job {unanswered[0]} has ended")
+            states |= answers
         return {job: state in ("R", "S", "U") for job, state in states.items() if state not in ("C", "E", "F")}
 
     def refuse_options(self, options: Sequence[str]) -> None:

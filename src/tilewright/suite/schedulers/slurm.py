@@ -50,6 +50,9 @@ class Slurm(Scheduler):
         return found
 
     def unfinished(self, jobs: Sequence[str]) -> dict[str, bool]:
-        """A completing job has ended, though on a sick node it may be listed for ever."""
-        states = dict(map(str.split, ask("squeue", "--all", "--me", "--noheader", "--format=%i %T").splitlines()))
+        """A completing job has ended, though on a sick node it may be listed for ever.
+
+        Every user's jobs are listed, since a colleague may have submitted to the same folder.
+        """
+        states = dict(map(str.split, ask("squeue", "--all", "--noheader", "--format=%i %T").splitlines()))
         return {job: states[job] != "PENDING" for job in jobs if states.get(job, "COMPLETING") != "COMPLETING"}

@@ -10,12 +10,11 @@ from pathlib import Path
 
 from tilewright import storage
 from tilewright.suite.results import folders, record
+from tilewright.suite.results.folders import EARLIER
 from tilewright.suite.results.verdict import Verdict, verdict
 from tilewright.suite.schedulers import hosts, jobs
 from tilewright.suite.schedulers.base import Node, ask
 from tilewright.suite.schedulers.jobs import Job, Order
-
-EARLIER = "earlier"  # in the folder of records
 
 
 @dataclass
@@ -25,6 +24,7 @@ class Plan:
     scripts: dict[Job, str] = field(default_factory=dict)
     skipped: list[Job] = field(default_factory=list)  # for hosts that can take no job
     standing: list[Job] = field(default_factory=list)  # from an earlier command, and still queued or running
+    unanswered: str = ""  # why a dry run could not ask the scheduler
 
     @property
     def jobs(self) -> list[Job]:
@@ -45,21 +45,24 @@ class Plan:
 
 
 def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Plan:
-    """A dry run works where the scheduler is not installed, though it then knows nothing of the nodes."""
-    is_blind = is_dry and not order.system.is_installed()
-    nodes = {name: Node(name) for name in names} if is_blind else order.system.nodes()
+    """A dry run works where the scheduler is not installed or does not answer, but then knows nothing of the nodes."""
+    plan, earlier = Plan(folder), jobs.latest(folder)
+    try:
+        nodes = order.system.nodes()
+    except OSError as error:
+        if not is_dry:
+            raise
+        nodes, earlier, plan.unanswered = {name: Node(name) for name in names}, {}, str(error)
     chosen, match = {}, hosts.matcher(nodes)
     for name in names:
         if not (known := match(name)):
             raise ValueError(f"the scheduler has no node that is plainly {name}; it has {_some(list(nodes))}")
         chosen[known] = nodes[known]
-    earlier = jobs.latest(folder)
-    if not is_blind and (busy := jobs.unfinished(earlier[name] for name in chosen if name in earlier)):
+    if busy := jobs.unfinished(earlier[name] for name in chosen if name in earlier):
         raise ValueError(
             f"jobs for {_some([name for job in busy for name in job.hosts])} will still write to {folder}: "
             f"use --retry or another folder, or cancel {_some([str(job.id) for job in busy])}"
         )
-    plan = Plan(folder)
     plan.add(order, list(chosen.values()))
     return plan
 

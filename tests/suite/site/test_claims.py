@@ -36,10 +36,18 @@ CLAIMS = {
 }
 
 
+@pytest.mark.parametrize("prefix", ["", "node_compute_", "node_gpu_2_"])
 @pytest.mark.parametrize("field", CLAIMS)
-def test_only_falsehoods_are_listed(field):
+def test_only_falsehoods_are_listed(field, prefix):
     truths, falsehoods = CLAIMS[field]
-    assert [claim for claim in truths + falsehoods if disagreements({field: claim}, XEON)] == falsehoods
+    assert [claim for claim in truths + falsehoods if disagreements({prefix + field: claim}, XEON)] == falsehoods
+
+
+def test_of_several_kinds_of_node_the_compute_node_that_fits_best_is_compared():
+    kinds = {"thin": ("compute", "1", "8"), "fat": ("Compute, head", "2", "48"), "nfs": ("Fileserver", "2", "24")}
+    keys = ("purpose", "hw_nchips", "hw_ncores")
+    fields = {f"node_{kind}_{key}": values[n] for kind, values in kinds.items() for n, key in enumerate(keys)}
+    assert disagreements(fields, XEON) == ["node_fat_hw_ncores says '48', but this machine has 24"]
 
 
 @pytest.mark.parametrize(("modules", "each"), [(16, 16), (24, 32), (16, 64)])

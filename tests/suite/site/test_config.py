@@ -23,6 +23,8 @@ def read(tmp_path_factory):
     ("text", "fields"),
     [
         ("hw_model = Big   \\#1 # why\nCC = cc\n#tester = x\nhw_disk = # none", {"hw_model": "Big #1"}),
+        ("node_n1_sw_os000 = a\nnode_n1_sw_os001 = b", {"node_n1_sw_os": "a b"}),
+        ("node_a_purpose = b\ninterconnect_ib_hw_topo = c", {"node_a_purpose": "b", "interconnect_ib_hw_topo": "c"}),
         ("HW_Model = a", {"hw_model": "a"}),
         ("sw_os10 = c\nsw_os002 = b\nsw_os1 = a", {"sw_os": "a b c"}),
         ("notes_os_5 = a # b\nnotes_os_10 =\nnotes_os_15 =   c $x", {"notes_os": "a # b\n\n  c $x"}),

@@ -26,11 +26,19 @@ _DECORATION = re.compile(
 
 
 def disagreements(fields: dict[str, str], machine: Machine) -> list[str]:
+    """SPEChpc describes each kind of node apart. The machine is held to the kind of compute node that fits it best."""
+    prefixes = dict.fromkeys(found[1] for name in fields if (found := _OF_A_NODE.fullmatch(name)))
+    computing = [each for each in prefixes if "compute" in fields.get(f"{each}purpose", each).lower()]
+    kinds = [_disagreements(fields, machine, prefix) for prefix in computing or prefixes]
+    return _disagreements(fields, machine, "") + min(kinds, key=len, default=[])
+
+
+def _disagreements(fields: dict[str, str], machine: Machine, prefix: str) -> list[str]:
     found = []
-    for name, check in _CHECKS.items():
-        if name.startswith("hw_accel") and fields.get("hw_accel_type", "").upper() == "CPU":
+    for field, check in _CHECKS.items():
+        if field.startswith("hw_accel") and fields.get(f"{prefix}hw_accel_type", "").upper() == "CPU":
             continue
-        if name in fields and (detected := check(fields[name][:300], machine)):
+        if (name := prefix + field) in fields and (detected := check(fields[name][:300], machine)):
             found.append(f"{name} says {fields[name]!r}, but this machine has {detected}")
     return found
 
@@ -174,3 +182,4 @@ _CHECKS: dict[str, Check] = {
     "hw_accel_name": _accelerator,
     "hw_accel_model": _accelerator,
 }
+_OF_A_NODE = re.compile(rf"(node_\w+_)(?:{'|'.join(_CHECKS)})")

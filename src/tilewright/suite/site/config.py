@@ -10,10 +10,13 @@ from pathlib import Path
 from tilewright.suite.site.expressions import Unknown
 from tilewright.suite.site.preprocessor import Line, Preprocessor, uncommented
 
-_FIELD = re.compile(r"[hsf]w_\w+|notes\w*|tester(_name)?|test_sponsor|license_num|prepared_by|company_name")
+_FIELD = re.compile(
+    r"[hsf]w_\w+|notes\w*|tester(_name)?|test_sponsor|license_num|prepared_by|company_name"
+    r"|(node|interconnect)_\w+_([hsf]w_\w+|count|order|purpose|syslbl|label|notes\w*)|system_(vendor|name|class)"
+)
 _SETTING = re.compile(r"\s*([\w.%{}-]+)\s*(\+?=)(.*)")
 _MARKER = re.compile(r"[\w.,%{}+-]+(=[\w.,%{}+-]*){0,3}:")
-_ANY_FIELD = re.compile(r"\b[hs]w_\w{1,40} ?=")
+_ANY_FIELD = re.compile(r"\b(?:node_\w{1,40}_)?[hs]w_\w{1,40} ?=")
 _DEFAULT, _EVERY_SUITE = "default", "fprate,fpspeed,intrate,intspeed"
 
 Value = str | Unknown

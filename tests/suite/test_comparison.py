@@ -111,6 +111,13 @@ def test_one_slow_host_in_a_fleet_is_a_regression_and_is_named(count, runs):
     assert [change.label for change in found.changes if change.call == "slower"] == ["w5 on n1"]
 
 
+def test_a_fleets_mean_does_not_hide_a_host_that_shows_nothing():
+    old = [record(result(figures=STEADY), host=f"n{n}") for n in range(100)]
+    found = compare(fleet(*old), fleet(record(result(figures=[50, 200] * 2), host="n0"), *old[1:]))
+    assert [change.call for change in found.changes] == ["same"]
+    assert found.doubts[-1].endswith("(raise repeats): product on n0")
+
+
 @pytest.mark.parametrize(("count", "runs"), [(3, 9), (16, 2), (100, 5)])
 def test_a_healthy_fleet_whose_hosts_drift_passes(count, runs):
     random = np.random.default_rng(count)

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 
 from scipy.special import stdtrit
 
+from tilewright.suite.report.wording import some
 from tilewright.suite.results.anomalies import spread_of_faster_half, stretches
 from tilewright.suite.results.folders import Fleet
 from tilewright.suite.results.record import Record, Result
@@ -155,6 +156,8 @@ def compare(old: Fleet[Check], new: Fleet[Check], tolerance: float = TOLERANCE) 
         if len(hosts := matched[whole.name]) > 1:
             changes += _lagging_hosts(whole, hosts, risk / len(hosts), tolerance)
     doubts += _open_questions(changes, _least_ratio(tolerance))
+    # A host whose runs merely scatter is named in the doubts, and needs no row.
+    changes = [x for x in changes if x.host is None or x.call == "slower" or x.ratio < _least_ratio(tolerance)]
     return Comparison(len(pairs), changes, overall, broken, doubts, _machine_changes(pairs))
 
 
@@ -175,10 +178,10 @@ def _open_questions(changes: list[Change], least_ratio: float) -> Iterator[str]:
     if not changes:
         yield "no workload was verified on both sides"
     if unbounded := [change.label for change in undecided if change.low is None]:
-        yield f"an interval needs two verified runs on each side: {', '.join(unbounded)}"
+        yield f"an interval needs two verified runs on each side: {some(unbounded, 12)}"
     if wide := [change.label for change in undecided if change.low is not None and change.low < least_ratio]:
         loss = f"a loss of {1 - least_ratio:.0%}"
-        yield f"the runs drift or scatter so widely that {loss} is not ruled out (raise repeats): {', '.join(wide)}"
+        yield f"the runs drift or scatter so widely that {loss} is not ruled out (raise repeats): {some(wide, 12)}"
 
 
 def _pairs(old: Fleet[Check], new: Fleet[Check]) -> tuple[list[tuple[Check, Check]], list[str]]:

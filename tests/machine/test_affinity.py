@@ -40,6 +40,22 @@ def test_every_core_is_counted_and_children_run_on_them(bound):
     """)
 
 
+@pytest.mark.parametrize("before", ["", "with tw.config(threads=1): tw.matmul(x, x)"], ids=["first", "later"])
+def test_workers_run_on_every_core_whenever_openmp_loads(bound, before):
+    bound(f"""
+        import time
+        x = np.ones((900, 900), np.float32)
+        {before}
+        load_openmp()
+        with tw.config(threads=2):
+            tw.matmul(x, x)
+        deadline = time.monotonic() + 10  # The caller does not wait for a worker that starts late.
+        while other_threads() != [CORES]:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+    """)
+
+
 def test_the_programs_own_pinning_is_kept(bound):
     bound("""
         load_openmp()

@@ -18,10 +18,10 @@ from tilewright.jit.records import Record
 from tilewright.jit.routines import call, routine
 from tilewright.jit.system import FLOAT_STATE_WORDS, c_call, nanoseconds, pause, raised_float_flags
 from tilewright.jit.values import BIT, BYTE, INDEX, INT, Pointer, Value, Variable, constant, minimum, stack_array
+from tilewright.machine import affinity
 from tilewright.settings import MAX_THREADS
 
 _FAN_OUT = 4
-_CPU_SET_BYTES = 1024
 _SPIN_NANOSECONDS = 300_000  # several times what a wake-up costs, and too short to matter to other programs
 _PATIENT_SPINS = 256  # after these, a waiting thread offers its core: the one it waits for may need it
 _IDLE, _ASLEEP, _WORKING = range(3)  # a mailbox holds one of these, or the address of a job
@@ -106,13 +106,20 @@ def _take_part(job: _Job, me: Value) -> None:
             poll_signals(Outcome(job.outcome))
 
 
+def _move_to_all_cores() -> None:
+    """The thread that started this one may be pinned, and so may the process's first thread, by OpenMP."""
+    size, places = affinity.MASK_BYTES, Pointer.at(affinity.native_mask())
+    with when(c_call("sched_setaffinity", 0, size, places, returns=INT) != 0):  # An empty mask is refused.
+        cores = stack_array(BYTE, size)
+        with when(c_call("sched_getaffinity", c_call("getpid", returns=INT), size, cores, returns=INT) == 0):
+            c_call("sched_setaffinity", 0, size, cores)
+
+
 @routine
 def _serve(me: Value) -> None:
     """The life of a worker: wait for an invitation, take part, and again."""
-    member, cores = _Member(me), stack_array(BYTE, _CPU_SET_BYTES)
-    # The thread that started this one may be pinned. The process's own cores are those of its first thread.
-    with when(c_call("sched_getaffinity", c_call("getpid", returns=INT), _CPU_SET_BYTES, cores, returns=INT) == 0):
-        c_call("sched_setaffinity", 0, _CPU_SET_BYTES, cores)
+    member = _Member(me)
+    _move_to_all_cores()
     with repeat(lambda: constant(1, BIT)):
         bedtime, spins = nanoseconds() + _SPIN_NANOSECONDS, Variable(0)
         with repeat(lambda: (member.mailbox.atomic_load() == _IDLE) & (nanoseconds() < bedtime)):

@@ -146,3 +146,13 @@ def test_integers_stay_exact():
 def test_bad_arguments_are_refused_by_name(keywords, error, cause):
     with pytest.raises(error, match=cause):
         tw.gemm(**{"a": np.eye(2), "b": np.eye(2)} | keywords)
+
+
+@pytest.mark.parametrize("dtype", "dl")
+@pytest.mark.parametrize("shape", [(3, 3), (2, 3, 3)])
+def test_a_c_whose_elements_share_memory_is_refused(shape, dtype):
+    c = np.zeros(shape, dtype)
+    shared = np.lib.stride_tricks.as_strided(c, strides=(0, *c.strides[1:]))
+    with pytest.raises(ValueError, match="share memory"):
+        tw.gemm(np.ones(shape, dtype), np.ones(shape, dtype), shared, beta=1)
+    assert not c.any()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import dlpack, settings
+from tilewright import contract, dlpack, settings
 from tilewright.cpu.loops import gemm_gufunc, matmul_gufunc
 from tilewright.measure import workloads
 from tilewright.measure.events import call, in_call, phase, profiles
@@ -116,6 +116,8 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
         raise ValueError(f"gemm: the product of {a.shape} and {b.shape} has shape {shape}, but c has {c.shape}")
     elif not np.can_cast(dtype, c.dtype, "same_kind"):
         raise TypeError(f"gemm: the result is {dtype}, which c of {c.dtype} cannot hold")
+    elif not c.flags.forc:
+        contract.check_output_layout(c.shape, c.strides, c.itemsize)
 
     if alpha == 0 or a.shape[-1] == 0:
         if beta == 0:
@@ -142,6 +144,7 @@ def _is_plain_gemm(a: Any, b: Any, c: Any, alpha: Any, beta: Any) -> bool:
         and a.ndim == b.ndim == 2
         and a.shape[1] == len(b) > 0
         and c.shape == (len(a), b.shape[1])
+        and (c.flags.forc or not contract.overlaps_itself(c))
         and alpha != 0
         and settings.current().device == "cpu"
     )

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.contract import overlap, overlaps_itself
 from tilewright.devices import is_opencl
 from tilewright.stencils import backends
 from tilewright.stencils.terms import line_of
 from tilewright.stencils.tracing import Kind, Traced
 
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
-_OVERLAP_WORK = 10_000  # NumPy's exact test can take exponential time
 
 
 def _is_scalar(value: Any) -> bool:
@@ -85,12 +85,12 @@ class Arguments:
         """The arrays to write. Each element of each must have memory of its own."""
         for place, number in enumerate(traced.outputs):
             footprint, name = self.footprints[number], self.names[number]
-            if _overlaps_itself(footprint):
+            if overlaps_itself(footprint):
                 raise ValueError(f"{name} is written, but its elements share memory: pass a copy")
             if not footprint.flags.writeable:
                 raise ValueError(f"{name} is written, but it is read-only: pass a copy")
             for other in traced.outputs[:place]:
-                if _overlap(footprint, self.footprints[other]):
+                if overlap(footprint, self.footprints[other]):
                     raise ValueError(f"{self.names[other]} and {name} are both written, and overlap: copy one of them")
         return [self.backend.view(self.values[number], True) for number in traced.outputs]
 
@@ -100,22 +100,10 @@ class Arguments:
         for place, number in enumerate(traced.inputs):
             source, shifted = self.footprints[number], place in traced.form.shifted
             targets = (self.footprints[output] for output in traced.outputs)
-            spoilt = any(_overlap(source, target) and (shifted or not _same(source, target)) for target in targets)
+            spoilt = any(overlap(source, target) and (shifted or not _same(source, target)) for target in targets)
             inputs.append(self.backend.copy(self.arrays[number]) if spoilt else self.arrays[number])
         return inputs
 
 
-def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
-    return np.may_share_memory(a, b, max_work=_OVERLAP_WORK)  # type: ignore[arg-type, unused-ignore]
-
-
 def _same(a: np.ndarray, b: np.ndarray) -> bool:
     return a is b or (a.ctypes.data, a.strides, a.dtype) == (b.ctypes.data, b.strides, b.dtype)
-
-
-def _overlaps_itself(array: np.ndarray) -> bool:
-    """Two elements that coincide first differ along some axis, and would still do so if moved to its start."""
-    if array.flags.forc:
-        return False
-    faces = (array[(0,) * axis] for axis in range(array.ndim))
-    return any(_overlap(face[:1], face[1:]) for face in faces)

@@ -216,6 +216,15 @@ def test_under_a_launcher_each_host_has_a_record_and_the_worst_sets_the_status(t
     assert set(b.results[-1].runs[0].phases) == {"compute", "waiting"}
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_launcher_that_hides_the_size_gives_one_record_of_every_core_despite_openmp(tmp_path, count):
+    program = hurried("import ctypes; ctypes.CDLL('libgomp.so.1')")
+    command = [*program, *arguments(tmp_path, "workloads = ['core']\nrepeats = 1")]
+    jobs.run_command("mpi", count, ["-pmi-port", *command], OMP_PROC_BIND="true")
+    [found] = records(tmp_path)
+    assert (faults(found), {result.core for result in found.results}) == ([], os.sched_getaffinity(0))
+
+
 def test_under_oshrun_a_corrupted_echo_fails_and_the_leader_has_all_the_cores(tmp_path):
     apart = "socket.gethostname = lambda: 'ab'[launch.rank()]"
     done = launch(tmp_path, "shmem", 2, "workloads = ['latency', 'link']\nrepeats = 1", "--inject-fault", patch=apart)

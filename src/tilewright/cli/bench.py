@@ -44,6 +44,9 @@ def bench(
 
     Under mpiexec, oshrun or srun, the ranks share each product.
     """
+    if launch.size_is_hidden():
+        with refusing_bad_input():
+            import tilewright.distributed  # noqa: F401  Only joining the job tells how many ranks it has.
     if launch.ranks():
         with refusing_bad_input():
             from tilewright.cli import bench_ranks  # which joins the job

@@ -61,6 +61,9 @@ def check(
             else:
                 print_lines(*_summary(done.record, done.path))
 
+    if launch.size_is_hidden():
+        with refusing_bad_input():
+            import tilewright.distributed  # noqa: F401  Only joining the job tells how many ranks it has.
     with refusing_bad_input(quietly=bool(launch.ranks() and launch.rank())):
         if len(names := hosts.expand(known_as)) > 1 and not launch.ranks():
             raise ValueError(f"the job has {len(names)} hosts, but no launcher that tilewright knows has joined them")

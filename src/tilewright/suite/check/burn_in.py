@@ -10,12 +10,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import psutil
 
-from tilewright.machine import gpus
+from tilewright.machine import affinity, gpus
 from tilewright.machine.memory import available_memory
 from tilewright.measure.verification import verify
 from tilewright.products import gemm
@@ -42,6 +43,17 @@ class _Cpu:
         pass
 
 
+def _is_repeated_sum(single: np.ndarray, length: int, total: np.ndarray) -> bool:
+    """Whether `total` is `length` square products that were added into C. This overwrites `single`.
+
+    Each product rounds C once for every slice of its depth, and no kernel has slices of under 64 steps.
+    """
+    single *= length
+    allowed = length * (len(single) / 64 + 2) * np.finfo(single.dtype).eps * max(single.max(), -single.min())
+    single -= total
+    return bool(max(single.max(), -single.min()) <= allowed)
+
+
 def burn(order: Order, tell: Callable[[Reading | None], object]) -> Run:
     """`tell` gets each reading, and None as a sign of life."""
     result, parameters = order.result, order.result.parameters
@@ -50,7 +62,8 @@ def burn(order: Order, tell: Callable[[Reading | None], object]) -> Run:
     a, b, c = order.trial()
     count = max(1, min(memory_bytes(parameters["memory"], room), room) // a.nbytes - BURN_IN_MATRICES)
     copies = []
-    with ThreadPoolExecutor(result.threads) as pool:  # Many threads reach every NUMA node. A GPU is one thread's.
+    # Many threads reach every NUMA node. A GPU is one thread's.
+    with affinity.unpinned(), ThreadPoolExecutor(result.threads) as pool:
         for copy in (pool.map if result.threads else map)(device.upload, itertools.repeat(a, count)):
             copies.append(copy)
             tell(None)
@@ -71,9 +84,11 @@ def burn(order: Order, tell: Callable[[Reading | None], object]) -> Run:
 
     burst(copies[0], 1)
     length = min(int(min(_BURST_SECONDS, order.seconds / 8) / burst(copies[0], 1)), _LONGEST_BURST, len(a) // 8)
-    length = 1 << (length // 2).bit_length()  # a power of two, by which A scales exactly
+    length = 1 << (length // 2).bit_length()  # a power of two, by which a product scales exactly
+    order.verify(single := c.copy(), partial(verify, a, b), BEYOND_ROUNDING)
     burst(copies[0], length)
-    order.verify(verified := c.copy(), lambda c: verify(length * a, b, c), BEYOND_ROUNDING)
+    order.verify(verified := c.copy(), partial(_is_repeated_sum, single, length), BEYOND_ROUNDING)
+    del single
 
     began, last, times = time.monotonic(), 0.0, []
     for x in itertools.cycle(copies):

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Pipe
 
-from tilewright.machine import launch
+from tilewright.machine import affinity, launch
 from tilewright.suite.check.sampling import Order
 from tilewright.suite.results.record import Reading, Run
 
@@ -22,6 +22,7 @@ class Child:
         self._patience, self._output = patience, os.memfd_create("output")
         self.connection, theirs = Pipe()
         launch.claim()
+        affinity.unpin()  # The child inherits this thread's cores.
         command = [sys.executable, "-P", "-m", "tilewright.suite.check.child", str(theirs.fileno()), str(os.getpid())]
         # NumPy only verifies, and its threads would spin on into the timing.
         variables = os.environ | dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"), "1")

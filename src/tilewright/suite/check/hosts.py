@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilewright import settings
-from tilewright.machine import cores, hardware
+from tilewright.machine import affinity, cores, hardware
 from tilewright.machine.cgroups import ROOT, read
 from tilewright.machine.memory import available_memory
 from tilewright.machine.processor import this_processor
@@ -45,7 +45,7 @@ def survey(suite: Suite, machine: Machine, ranks: int = 0, root: Path = ROOT) ->
     devices, unusable = _devices(suite, machine, root)
     wanted, room = _stream_bytes(), 1 << max(available_memory() // 8, 1024).bit_length()
     return Host(
-        designs=designs(sorted(os.sched_getaffinity(0)), root),
+        designs=designs(sorted(affinity.allowed()), root),
         # Not within OMP_NUM_THREADS: many sites set it to 1 at login, and a job inherits it.
         threads=suite.base.threads or chosen.threads or cores.usable_cores(),
         isa=this_processor().instruction_set(suite.base.isa or chosen.isa).name,

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import psutil
 
+from tilewright.machine import affinity
 from tilewright.suite.results.record import Load
 
 WATCH_SECONDS = 0.5
@@ -15,7 +16,7 @@ _NAMED, _NOTABLE = 5, 0.05
 
 class Meter:
     def __init__(self) -> None:
-        self._cores = os.sched_getaffinity(0)
+        self._cores = affinity.allowed()
         self._began, self._before = time.monotonic(), self._others_seconds()
 
     def other_cores(self) -> float | None:

@@ -12,7 +12,7 @@ from importlib import metadata
 from typing import Any
 
 from tilewright import settings
-from tilewright.machine import cgroups, cores, hardware
+from tilewright.machine import affinity, cgroups, cores, hardware
 from tilewright.machine.blas import numpy_blas
 from tilewright.machine.memory import available_memory
 from tilewright.machine.processor import this_processor
@@ -78,7 +78,7 @@ def _cpu() -> dict[str, Any]:
 
 
 def _cores() -> dict[str, Any]:
-    online, allowed, usable = os.cpu_count() or 1, len(os.sched_getaffinity(0)), cores.usable_cores()
+    online, allowed, usable = os.cpu_count() or 1, len(affinity.allowed()), cores.usable_cores()
     quota = cgroups.cpu_quota()
     limit = f"a cgroup quota of {quota:g}" if usable < allowed else "the affinity mask" if usable < online else None
     threads = cores.threads_for(settings.current())

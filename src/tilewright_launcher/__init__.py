@@ -1,4 +1,4 @@
-"""The entry to the `tilewright` command. It lies outside the package so that `run` starts without importing NumPy.
+"""The entry to the `tilewright` command. It lies outside the package so that `run` and `--version` skip NumPy.
 
 `run` becomes a real `python`, with startup/ on its path. So the program behaves exactly as it otherwise would,
 and every Python process that it starts is reached in the same way.
@@ -24,7 +24,16 @@ def become_python(arguments: Sequence[str], profile: bool) -> NoReturn:
     os.execve(sys.executable, [sys.executable, *arguments], os.environ | variables)
 
 
+def version_line() -> str:
+    from importlib import metadata  # here, because importing it would slow the start of `run`
+
+    return f"tilewright {metadata.version('tilewright')}"
+
+
 def main() -> None:
+    if sys.argv[1:] == ["--version"]:
+        print(version_line())
+        return
     profile = sys.argv[2:3] == ["--profile"]
     if sys.argv[1:2] == ["run"] and names_a_program(program := sys.argv[2 + profile :]):
         become_python(program, profile)
@@ -34,3 +43,7 @@ def main() -> None:
         cli.main()
     except KeyboardInterrupt:  # during the imports; later, Typer does the same
         sys.exit(130)
+    except (MemoryError, ImportError, OSError) as error:  # A library that finds no room raises any of these.
+        # Python's own status would be 1, which the commands keep for a wrong result.
+        print(f"tilewright: cannot load a library: {str(error) or 'out of memory'}", file=sys.stderr)
+        sys.exit(2)

@@ -2,11 +2,14 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
 from tilewright.cli import bench, check, compare, info, multiply, report, run, submit
+from tilewright.cli.output import print_lines
 from tilewright.cli.status import refusing_bad_input
+from tilewright_launcher import version_line
 
 app = typer.Typer(
     help="Fast, verified matrix multiplication.",
@@ -22,6 +25,19 @@ app.command()(multiply.multiply)
 app.command()(report.report)
 app.command(context_settings=run.CONTEXT)(run.run)
 app.command(context_settings=submit.CONTEXT)(submit.submit)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print_lines(version_line())
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """The options that come before a subcommand."""
 
 
 def main() -> None:

@@ -109,6 +109,30 @@ def test_the_output_may_be_an_input():
     assert np.load("a.npy").tolist() == [[7, 10], [15, 22]]
 
 
+@pytest.mark.parametrize(
+    ("name", "save", "arguments", "lost"),
+    [
+        ("d.mat", lambda name: savemat(name, {"A": [[2.0]], "B": [[3.0]]}), "d.mat:A d.mat:B", "A, B"),
+        ("d.mat", lambda name: savemat(name, {"C": [[2.0]], "notes": "text"}), "a.csv b.csv", "notes"),
+        ("d.npz", lambda name: np.savez(name, A=[[2.0]], C=[[3.0]]), "d.npz:A d.npz:C", "A"),
+        ("d.csv", lambda name: Path(name).write_text("Title\n1,2\n"), "d.csv:A2 b.csv", "the rows and columns before"),
+    ],
+)
+def test_the_output_never_destroys_other_data_in_its_file(name, save, arguments, lost):
+    save(name)
+    before = Path(name).read_bytes()
+    result = run(f"{arguments} -o {name}")
+    assert (result.exit_code, Path(name).read_bytes()) == (2, before)
+    assert f"would destroy {lost}" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["c.mat", "c.npz"])
+def test_an_empty_file_or_an_earlier_product_is_replaced(name):
+    Path(name).touch()
+    assert [run(f"a.csv {right} -o {name}").exit_code for right in ("b.csv", name)] == [0, 0]
+    assert files.inspect(name).load().tolist() == [[23.5], [51.5]]
+
+
 def test_a_wrong_product_exits_1_and_writes_nothing(monkeypatch):
     monkeypatch.setattr(tw, "matmul", lambda a, b: a @ b + 1)
     result = run("a.csv b.csv -o c.csv --json")
@@ -146,7 +170,7 @@ def test_a_size_that_cannot_fit_is_refused_from_the_header(n):
 
 
 def test_the_result_counts_against_memory_and_mapped_inputs_do_not(monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", lambda: 1000)
+    monkeypatch.setattr(memory, "available_memory", lambda: memory.OVERHEAD + 1000)
     np.save("row.npy", np.ones((1, 1000)))
     np.save("column.npy", np.ones((1000, 1)))
     assert "GiB of memory" in refusal("column.npy row.npy")
@@ -154,9 +178,42 @@ def test_the_result_counts_against_memory_and_mapped_inputs_do_not(monkeypatch):
 
 
 def test_a_writers_copy_counts_against_memory(monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", lambda: 1000)
+    monkeypatch.setattr(memory, "available_memory", lambda: memory.OVERHEAD + 1000)
     np.save("a.npy", np.eye(10))
     assert [run(f"a.npy a.npy -o {name}").exit_code for name in ("c.npy", "c.mat")] == [0, 2]
+
+
+PEAK_MEMORY = """
+import re, sys
+from tilewright.cli import app
+from tilewright.suite import memory
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+before = peak()
+assert not app(standalone_mode=False)
+used = peak() - before
+memory.available_memory = lambda: used
+sys.exit(app(standalone_mode=False))
+"""
+
+
+@pytest.mark.parametrize("command", ["multiply a.npy b.npy -o c.npy", "bench 8 1000000 1"])
+def test_a_wide_product_asks_for_more_memory_than_it_uses(command):
+    np.save("a.npy", np.ones((8, 8)))
+    np.save("b.npy", np.ones((8, 500000)))
+    done = subprocess.run([sys.executable, "-c", PEAK_MEMORY, *command.split()], capture_output=True, text=True)
+    assert (done.returncode, "GiB of memory" in done.stderr) == (2, True), done.stderr
+
+
+def test_a_device_that_runs_out_of_memory_exits_2(monkeypatch):
+    class OutOfMemoryError(RuntimeError):
+        """As PyTorch defines it."""
+
+    def matmul(a, b):
+        raise OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(tw, "matmul", matmul)
+    assert "out of memory" in refusal("a.csv b.csv")
 
 
 def test_scipy_is_not_imported_for_formats_that_do_not_need_it():

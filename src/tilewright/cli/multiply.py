@@ -27,7 +27,7 @@ def multiply(
 ) -> None:
     """Multiply two matrix files, verify the product and write it.
 
-    Files are .npy, Matrix Market (.mtx), MATLAB (.mat) or delimited text (.csv, .tsv, .txt, .dat).
+    Files are .npy, .npz, Matrix Market (.mtx), MATLAB (.mat) or delimited text (.csv, .tsv, .txt, .dat).
     data.mat:X picks a variable, and table.csv:B2 says in which cell the numbers start.
     """
     with refusing_bad_input(), tw.config(threads=threads, arithmetic=arithmetic, device=device):

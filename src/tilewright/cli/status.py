@@ -16,7 +16,10 @@ def refusing_bad_input(quietly: bool = False) -> Iterator[None]:
     """Turn an error that the user can mend into one line on standard error and exit status 2."""
     try:
         yield
-    except (ValueError, OSError, MemoryError) as error:
+    except Exception as error:
+        # PyTorch's OutOfMemoryError and PyOpenCL's MemoryError do not derive from Python's MemoryError.
+        if not isinstance(error, ValueError | OSError | MemoryError) and "MemoryError" not in type(error).__name__:
+            raise
         if not quietly:
             print_lines(f"tilewright: {' '.join(str(error).split()) or 'out of memory'}", err=True)
         raise typer.Exit(BAD_INPUT) from None

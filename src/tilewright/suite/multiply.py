@@ -43,7 +43,7 @@ def multiply_files(
     left, right = (files.inspect(name, decimal=decimal, may_round=bool(precision)) for name in (a_name, b_name))
     shape = product_shape(left.shape, right.shape)
     dtype = _product_dtype(left.dtype, right.dtype, precision)
-    files.check_writable(output, shape, dtype)
+    files.check_writable(output, shape, dtype, inputs=(a_name, b_name))
     require_memory(left.memory + right.memory + _working_memory((left, right), shape, dtype, output), _JOB)
 
     a, b = left.load(), right.load()

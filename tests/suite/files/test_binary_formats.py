@@ -32,7 +32,7 @@ def test_npy_must_hold_numbers_and_never_pickles(tmp_path, array):
         read(tmp_path / "m.npy")
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".mat"])
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".mat"])
 def test_a_file_cut_short_anywhere_is_refused(tmp_path, suffix):
     path = tmp_path / f"m{suffix}"
     files.write(path, np.ones((2, 3)))
@@ -70,6 +70,8 @@ def test_strings_and_tables_in_a_saved_workspace_are_passed_over(tmp_path):
     savemat(file := io.BytesIO(), {"x": [[1.5, 2]]}, do_compression=True)
     (tmp_path / "m.mat").write_bytes(file.getvalue()[:128] + b"".join(opaque) + file.getvalue()[128:])
     assert read(tmp_path / "m.mat").tolist() == [[1.5, 2]]
+    with pytest.raises(ValueError, match="would destroy an object"):
+        files.write(tmp_path / "m.mat", np.eye(2))
 
 
 def test_doubles_that_matlab_stored_as_bytes_are_doubles(tmp_path):
@@ -100,3 +102,32 @@ def test_version_7_3_is_refused_with_the_way_out(tmp_path):
     (tmp_path / "m.mat").write_bytes(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM" + bytes(384) + b"\x89HDF")
     with pytest.raises(ValueError, match=r"7\.3.*-v7"):
         read(tmp_path / "m.mat")
+    with pytest.raises(ValueError, match="would destroy"):
+        files.write(tmp_path / "m.mat", np.eye(2))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_array_in_an_npz_file_needs_its_name_only_beside_others(tmp_path, save):
+    stack = np.arange(12, dtype="f4").reshape(2, 3, 2).T
+    save(tmp_path / "m.npz", stack, title="text", pickled=np.array([{}]))
+    np.testing.assert_array_equal(read(tmp_path / "m.npz"), stack, strict=True)
+    save(tmp_path / "m.npz", A=[[1]], B=[[2]])
+    assert read(tmp_path / "m.npz:B").tolist() == [[2]]
+    with pytest.raises(ValueError, match="holds A, B: name one"):
+        read(tmp_path / "m.npz")
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "dia"])
+@pytest.mark.parametrize("kind", [sparse.coo_array, sparse.coo_matrix])
+def test_a_sparse_matrix_in_an_npz_file_is_made_dense(tmp_path, kind, format):
+    dense = np.array([[0, 2**53 + 1, 0], [3, 0, 0]])
+    sparse.save_npz(tmp_path / "m.npz", kind(dense).asformat(format))
+    stored = files.inspect(str(tmp_path / "m.npz"))
+    assert (stored.shape, stored.dtype) == (dense.shape, dense.dtype)
+    np.testing.assert_array_equal(stored.load(), dense, strict=True)
+
+
+def test_a_sparse_index_outside_the_matrix_is_refused(tmp_path):
+    np.savez(tmp_path / "m.npz", format=b"csr", shape=(1, 2), data=[1.0], indices=[10**9], indptr=[0, 1])
+    with pytest.raises(ValueError, match="damaged"):
+        read(tmp_path / "m.npz")

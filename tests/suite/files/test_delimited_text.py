@@ -34,7 +34,7 @@ def read(tmp_path):
         "1.5 -2 3;\n4 5250.25 6;\n",
         "1.5|-2|3\n4|5250.25|6\n",
         '"1.5", "-2", "3",""\n"4", "5,250.25", "6",""\n',
-        "1.5,-2,3,,\n \n,,,,\n4,5250.25,6,,\n,,,,\n",
+        "1.5,-2,3,,\n \n\n4,5250.25,6,,\n,,,,\n",
         "# made by savetxt\n% or by Octave\n1.5,-2,3\n4,5250.25,6\n",
         "# name: A\n# type: matrix\n# rows: 2\n# columns: 3\n 1.5 -2 3\n 4 5250.25 6\n\n\n",
         "sep=;\n1,5;-2;3\n4;5250,25;6\n",
@@ -45,6 +45,19 @@ def read(tmp_path):
         "x,y,size in mm\n1.5,-2,3\n4,5250.25,6\n",
         "Größe;Maß;z\n1,5;-2;3\n4;5250,25;6\n".encode("cp1252"),
         '"","V1","V2","V3"\n"1",1.5,-2,3\n"2",4,5250.25,6\n',
+        ",,\nx,y,z\n1.5,-2,3\n4,5250.25,6\n",
+        ",0,1,2\n0,1.5,-2,3\n1,4,5250.25,6\n",
+        ",,0,1,2\na,7,1.5,-2,3\nb,9,4,5250.25,6\n",
+        "Unnamed: 0,x,y,z\n0,1.5,-2,3\n1,4,5250.25,6\n",
+        "\t0\t1\t2\n2026-01-01 08:00:00\t1.5\t-2\t3\n2026-01-01 09:00:00\t4\t5250.25\t6\n",
+        '"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 4 5250.25 6\n',
+        '"2024"\t"2025"\t"2026"\n"row a"\t1,5\t-2\t3\n"row b"\t4\t5250,25\t6\n',
+        "V1 V2 V3\n1 1.5 -2 3\n2 4 5250.25 6\n",
+        "x,y,z\na,1.5,-2,3\nb,4,5250.25,6\n",
+        "1.5 -2\t3\n4\t5250.25  6\n",
+        "1.5\t-2\t3\n4 5250.25 6\n",
+        "x\ty z\n\t1.5 -2 \t 3\n\t4 5250.25\t\t6\n",
+        '"x" "y" "z"\n"1"\t1.5 -2 3\n"2" 4\t5250.25 6\n',
         "\tx\ty\tz\nrow 1.a\t1.5\t-2\t3\nrow 1.b\t4\t5250.25\t6\n",
     ],
 )
@@ -56,8 +69,9 @@ def test_every_spelling_gives_the_same_matrix(read, text):
     ("text", "part"),
     [
         ("Report 2026\n\n1.5;-2;3\n4;5250.25;6\n", ":A3"),
-        (",0,1,2\n0,1.5,-2,3\n1,4,5250.25,6\n", ":B2"),
-        ('"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 4 5250.25 6\n', ":b2"),
+        ("id,0,1,2\n0,1.5,-2,3\n1,4,5250.25,6\n", ":B2"),
+        ("x y z\n1 1.5 -2 3\n2 4 5250.25 6\n", ":b2"),  # The first line could be a title above four columns.
+        (",0,1,2\n,1.5,-2,3\n,4,5250.25,6\n", ":B2"),  # The first line could be numbers, beside an empty column.
     ],
 )
 def test_a_table_with_a_title_or_numbers_for_labels_needs_its_first_cell(read, text, part):
@@ -66,13 +80,56 @@ def test_a_table_with_a_title_or_numbers_for_labels_needs_its_first_cell(read, t
     np.testing.assert_array_equal(read(text, part), TABLE)
 
 
-def test_the_column_numbers_of_pandas_are_not_taken_for_data(read):
-    text = "0,1,2\n1.5,-2.0,3.0\n4.0,5250.25,6.0\n"
-    with pytest.raises(ValueError, match="may be column labels"):
+@pytest.mark.parametrize(
+    ("text", "part", "unlabelled", "whole"),
+    [
+        ("0,1,2\n1.5,-2.0,3.0\n", ":A2", [[1.5, -2, 3]], [[0, 1, 2], [1.5, -2, 3]]),
+        ("0,1\n3,4\n", ":A2", [[3, 4]], [[0, 1], [3, 4]]),
+        ("0\t1\n1e-05\tinf\n", ":A2", [[1e-5, np.inf]], [[0, 1], [1e-5, np.inf]]),
+        ("0\n2.5\n", ":A2", [[2.5]], [[0], [2.5]]),
+        ('"7" "8"\n3 4\n', ":A2", [[3, 4]], [[7, 8], [3, 4]]),
+        ('"1" 5\n"2" 6\n', ":B1", [[5], [6]], [[1, 5], [2, 6]]),
+    ],
+)
+def test_numbers_that_may_be_labels_need_the_first_cell(read, text, part, unlabelled, whole):
+    with pytest.raises(ValueError, match=rf"line 1: .* may be .*label.*{part} to skip .*:A1 to read"):
         read(text)
-    np.testing.assert_array_equal(read(text, ":A2"), TABLE)
-    assert read(text, ":A1").shape == (3, 3)
-    assert read("0,1,2\n3,4,5\n").shape == (2, 3)
+    assert (read(text, part).tolist(), read(text, ":A1").tolist()) == (unlabelled, whole)
+
+
+@pytest.mark.parametrize("text", [",0\n0,5\n1,6\n", '"x"\n"1" 5\n"2" 6\n', '"x"\n"1",5\n"2",6\n', 'x\n5\n6\n""\n'])
+def test_one_column_is_read_without_its_labels(read, text):
+    assert read(text).tolist() == [[5], [6]]
+
+
+def test_the_advice_skips_an_index_between_spaces_too(read):
+    with pytest.raises(ValueError, match=":B2 to skip"):
+        read(" 0 1\n0 1.5 2\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("1,2\n,\n3,4\n", 2),
+        (",\n1,2\n", 1),
+        ("x,y\n,\n1,2\n", 2),
+        ("1\t2\n\t\n3\t4\n", 2),
+        ("1 2\n \n3 4\n", 2),
+        ('1\n""\n3\n', 2),
+        (",x,y\n0,1,2\n1,,\n", 3),
+        (",0,1\n0,1,\n1,3,\n", 2),
+    ],
+)
+def test_the_missing_values_of_pandas_are_never_dropped(read, text, line):
+    with pytest.raises(ValueError, match=rf"line {line}\b.*na_rep='nan'"):
+        read(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["1,2\r\n3,4\r\n", "x\ty\n1\t2\n", "5"])
+def test_utf_16_is_refused_by_name(read, text, encoding):
+    with pytest.raises(ValueError, match=r"UTF-16.*save the file as UTF-8 text$"):
+        read(text.encode(encoding))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +165,9 @@ def test_a_declared_decimal_comma_never_separates_cells(read):
         ("1.5;2\n3;4,5\n", "line 2: '4,5' is not a number"),
         ("1,5;2\n3;4.5\n", "line 2: '4.5' is not a number"),
         ("1,5 2,5\n", "line 1: '5 2' is not a number"),
-        ("1,2\n".encode("utf-16"), "UTF-8"),
+        (b"1,2\n3,\xff\n", "line 2: not plain UTF-8"),
+        ("1 234,5\t2\n3\t4\n", "line 1: the spaces in '1 234,5' may set off thousands"),
+        ("1 2\nabc 3 4\n", "line 1 has 2 values, but line 2 has 3"),
         ("# name: A\n# type: matrix\n 1 2\n\n# name: B\n# type: matrix\n 3 4\n", "line 6: this Octave file"),
         ("# name: A\n# type: sparse matrix\n# nnz: 2\n1 1 5\n2 2 6\n", "line 2: this Octave file"),
     ],

@@ -1,5 +1,6 @@
 """Matrix Market files are read as SciPy reads the good ones, and strictly where SciPy misreads."""
 
+import bz2
 import gzip
 import itertools
 
@@ -83,10 +84,17 @@ def test_whole_numbers_are_rounded_only_on_request(read, text, value):
     assert read(text, may_round=True).tolist() == [[value]]
 
 
-def test_a_gzipped_file_is_read_unless_cut_short(tmp_path):
-    path = tmp_path / "m.mtx.gz"
-    path.write_bytes(gzip.compress(b"%%MatrixMarket matrix array real general\n1 2\n3\n4\n"))
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2)])
+def test_a_compressed_file_is_read_unless_cut_short(tmp_path, suffix, module):
+    path = tmp_path / f"m.mtx.{suffix}"
+    path.write_bytes(module.compress(b"%%MatrixMarket matrix array real general\n1 2\n3\n4\n"))
     assert files.inspect(str(path)).load().tolist() == [[3, 4]]
     path.write_bytes(path.read_bytes()[:-12])
-    with pytest.raises(OSError, match="damaged gzip"):
+    with pytest.raises(OSError, match=f"damaged {module.__name__}"):
         files.inspect(str(path)).load()
+
+
+def test_utf_16_is_refused_by_name(tmp_path):
+    (tmp_path / "m.mtx").write_text("%%MatrixMarket matrix array real general\n1 1\n3\n", "utf-16")
+    with pytest.raises(ValueError, match="UTF-16"):
+        files.inspect(str(tmp_path / "m.mtx"))

@@ -1,6 +1,7 @@
 """Output reads back exactly, and appears whole or not at all."""
 
 import resource
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -29,12 +30,35 @@ def test_special_values_read_back(tmp_path, suffix):
     assert repr(files.inspect(f"{tmp_path}/m{suffix}").load().tolist()) == repr(array.tolist())
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".txt"])
+@pytest.mark.parametrize("columns", [1, 2, 70000])
+def test_a_first_row_that_counts_from_zero_reads_back(tmp_path, suffix, columns):
+    array, path = np.arange(2 * columns).reshape(2, columns), tmp_path / f"m{suffix}"
+    files.write(path, array)
+    np.testing.assert_array_equal(files.inspect(str(path)).load(), array, strict=True)
+    np.testing.assert_array_equal(np.loadtxt(path, int, delimiter="," if suffix == ".csv" else None, ndmin=2), array)
+
+
+def test_one_long_row_of_text_takes_no_more_memory_than_is_declared(tmp_path):
+    row, path = np.full((1, 300000), 1.5), tmp_path / "m.txt"
+    tracemalloc.start()
+    files.write(path, row)
+    writing = tracemalloc.get_traced_memory()[1]
+    tracemalloc.reset_peak()
+    stored = files.inspect(str(path))
+    stored.load()
+    reading = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert writing < 10**7
+    assert reading < stored.memory
+
+
 def test_a_vector_is_a_column_in_text(tmp_path):
     files.write(tmp_path / "v.csv", np.array([1, 2]))
     assert (tmp_path / "v.csv").read_text() == "1\n2\n"
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".mtx", ".mat", ".csv"])
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".mtx", ".mat", ".csv"])
 @pytest.mark.parametrize("n", [10, 300])
 def test_a_failed_write_leaves_the_old_file(tmp_path, suffix, n):
     path = tmp_path / f"m{suffix}"

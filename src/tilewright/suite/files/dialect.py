@@ -4,7 +4,7 @@ import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tilewright.suite.files import numerals
 from tilewright.suite.files.numerals import Line
@@ -20,6 +20,13 @@ LABEL = re.compile(r"(?!(na|n/a|nan|null|none|inf|infinity|true|false)[ij]?\b)[^
 GROUPED = re.compile(r"(?<![^| +-])[1-9][0-9]{0,2}([,\xa0\u202f][0-9]{3})+(?![^|. ])")
 EITHER_MARK = re.compile(r"[+\u2212-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # a thousand, or one?
 IMAGINARY_UNIT = re.compile(r"i(?:(?<=[0-9.]i)|(?<=NaNi|Infi))\b")
+NUMBER = r"[+\u2212-]?([0-9.,]+([ed][+-]?[0-9]+)?|nan|inf)"
+SPACED_NUMBERS = re.compile(rf"{NUMBER}( +{NUMBER})+", re.IGNORECASE)
+SPACED_THOUSANDS = re.compile(r"[+\u2212-]?[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]+)?")
+QUOTED_ROW_NAME = re.compile(r'"[^".,]*"[ \t,;]+[^ \t,;"]')  # R quotes names, even "1", and never numbers
+QUOTED_WHOLE_NUMBERS = re.compile(r'("[0-9]+"[ \t,;]?)+')
+EMPTY_CORNERS = ("", "Unnamed: 0")  # pandas gives that name to the empty corner of a table that it reads
+MISSING_VALUES_ADVICE = "write nan for each missing value, as pandas does with na_rep='nan'"
 SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -43,31 +50,55 @@ class Dialect:
 
     def cells(self) -> Iterator[Line]:
         """The rows without their labels and quotes, with SEPARATOR between the cells."""
-        for number, text in self.lines():
-            if '"' in text:
-                try:
-                    text = SEPARATOR.join(next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=True)))
-                except csv.Error as error:
-                    raise ValueError(f"line {number}: unmatched quote") from error
-                text = text.rstrip(SEPARATOR)
-            elif self.delimiter == " ":
-                text = SEPARATOR.join(text.split())
-            else:
-                text = text.replace(self.delimiter, SEPARATOR)
+        for number, text in self.filled_lines():
+            text = self.separated(number, text)
             if self.label_columns:
                 text = "".join(text.split(SEPARATOR, self.label_columns)[self.label_columns :])
-            if text:
-                yield number, text
+            if not text:
+                raise ValueError(f"line {number} has a label but no numbers: delete it, or {MISSING_VALUES_ADVICE}")
+            yield number, text
+
+    def separated(self, number: int, text: str) -> str:
+        """One line without its quotes, with SEPARATOR between the cells."""
+        if '"' in text:
+            text = text.replace("\t", " ") if self.delimiter == " " else text
+            try:
+                cells = next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=True))
+            except csv.Error as error:
+                raise ValueError(f"line {number}: unmatched quote") from error
+            return SEPARATOR.join(cells).rstrip(SEPARATOR)
+        return SEPARATOR.join(text.split()) if self.delimiter == " " else text.replace(self.delimiter, SEPARATOR)
+
+    def split(self, line: Line) -> list[str]:
+        return [cell.strip() for cell in self.separated(*line).split(SEPARATOR)]
+
+    def filled_lines(self) -> Iterator[Line]:
+        """The lines that have something in a cell, without the empty cells at their ends."""
+        return ((number, text.rstrip(PADDING)) for number, text in self.lines() if not _is_empty(text))
 
     def lines(self) -> Iterator[Line]:
+        """Every line from the first one on, except for comments."""
         variables = 0
         for number, text in itertools.islice(numerals.lines(self.source.path), self.first_line - 1, None):
-            if (text := text.rstrip(PADDING)) and not COMMENT.match(text):
+            if not COMMENT.match(text.rstrip(PADDING)):
                 yield number, text
-            elif octave := OCTAVE_VARIABLE.match(text):
+            elif octave := OCTAVE_VARIABLE.match(text.rstrip()):
                 variables += 1
                 if variables > 1 or OCTAVE_LIST.search(octave[1]):
                     raise ValueError(f"line {number}: this Octave file is not one full matrix: save -v7 a .mat file")
+
+    def check_no_row_is_missing(self, columns: int) -> None:
+        """Refuse a row of empty cells above a row of numbers. It is a gap in a spreadsheet, but NaNs in pandas."""
+        empty_row = None
+        for number, text in self.lines():
+            if _is_empty(text):
+                has_cells = text.strip() or (columns > 1 and text == self.delimiter * (columns - 1) + "\n")
+                empty_row = empty_row or (number if has_cells else None)
+            elif empty_row:
+                raise ValueError(
+                    f"line {empty_row}: a row of empty cells may be a gap or missing values: "
+                    f"delete it, or {MISSING_VALUES_ADVICE}"
+                )
 
 
 def detect(source: Source) -> Dialect:
@@ -76,8 +107,17 @@ def detect(source: Source) -> Dialect:
     return dataclasses.replace(dialect, decimal=source.decimal or _decimal_mark(dialect))
 
 
+def are_column_numbers(cells: Iterable[object]) -> bool:
+    """Whether the cells are spelled 0, 1, 2..., which is how pandas labels columns that have no names."""
+    return all(str(cell) == str(index) for index, cell in enumerate(cells))
+
+
 def start_advice(source: Source) -> str:
     return f"if the numbers start further on, name their first cell, as in {source.path}:A2 or {source.path}:B2"
+
+
+def _is_empty(line: str) -> bool:
+    return not line.strip(PADDING + '"').strip()
 
 
 def _from_cell(source: Source, name: str) -> Dialect:
@@ -88,29 +128,76 @@ def _from_cell(source: Source, name: str) -> Dialect:
 
 def _with_delimiter(dialect: Dialect) -> Dialect:
     """Take the delimiter from the first row. Beside a semicolon or a tab, a comma is part of a number."""
-    _, text = next(dialect.lines(), (0, ""))
+    _, text = next(dialect.filled_lines(), (0, ""))
     text = re.sub(r",\s+", ",", re.sub(r'"[^"]*"', "0", text))
     candidates = ";\t|" if dialect.source.decimal is DecimalMark.COMMA else ";\t|,"
-    return dataclasses.replace(dialect, delimiter=next((mark for mark in candidates if mark in text), " "))
+    dialect = dataclasses.replace(dialect, delimiter=next((mark for mark in candidates if mark in text), " "))
+    return dataclasses.replace(dialect, delimiter=" ") if _mixes_tabs_and_spaces(dialect) else dialect
+
+
+def _mixes_tabs_and_spaces(dialect: Dialect) -> bool:
+    """Whether spaces separate numbers in a table of tabs. Spaces in labels do not count."""
+    if dialect.delimiter != "\t":
+        return False
+    doubt = None
+    for number, text in dialect.cells():
+        for cell in map(str.strip, text.split(SEPARATOR)) if " " in text else ():
+            if SPACED_THOUSANDS.fullmatch(cell):
+                doubt = doubt or f"line {number}: the spaces in {cell!r} may set off thousands or separate cells"
+            elif SPACED_NUMBERS.fullmatch(cell):
+                return True
+    if doubt:
+        raise ValueError(f"{doubt}: remove them, or replace them with tabs")
+    return False
 
 
 def _below_labels(source: Source) -> Dialect:
-    """Pass over one row that names every column. An empty corner above the first column makes that labels too."""
+    """Pass over one row that labels every column, and over the labels of the rows."""
     whole = _with_delimiter(Dialect(source))
-    rows = itertools.islice(whole.cells(), 2)
-    top = [(number, [cell.strip() for cell in text.split(SEPARATOR)]) for number, text in rows]
-    if len(top) < 2 or len(top[0][1]) != len(top[1][1]):
+    if len(top := list(itertools.islice(whole.filled_lines(), 2))) < 2:
         return whole
-    (line, first), (_, second) = top
-    label_columns = int(first[0] == "")
-    if all(map(LABEL.match, first[label_columns:])):
-        return dataclasses.replace(whole, first_line=line + 1, label_columns=label_columns)
-    if len(first) > 2 and first == list(map(str, range(len(first)))) and all("." in cell for cell in second):
-        raise ValueError(
-            f"line {line}: 0, 1, 2... may be column labels, as pandas writes them: "
-            f"name the first cell of numbers, as in {source.path}:A{line} or {source.path}:A{line + 1}"
-        )
+    (line, first_text), (_, second_text) = top
+    first, second = map(whole.split, top)
+    below = dataclasses.replace(whole, first_line=line + 1)
+
+    # R's write.table leaves the corner out. A header of one cell shows no delimiter, so the next row must.
+    r_table = _with_delimiter(below) if len(first) == 1 else below
+    if _is_r_header(first, r_table.split(top[1]), first_text, second_text):
+        return dataclasses.replace(r_table, label_columns=1)
+
+    # Above the labels of the rows, pandas and spreadsheets leave an empty corner.
+    label_columns = len(list(itertools.takewhile(EMPTY_CORNERS.__contains__, first)))
+    labels = first[label_columns:]
+    has_index = label_columns > 0 and second[0] != ""
+    if all(map(LABEL.match, labels)) or (has_index and are_column_numbers(labels)):
+        if len(first) == len(second):
+            return dataclasses.replace(below, label_columns=label_columns)
+        number, padded = next(each for each in below.lines() if not _is_empty(each[1]))
+        if whole.delimiter != " " and len(second) < len(first) <= padded.count(whole.delimiter) + 1:
+            raise ValueError(f"line {number}: a cell is empty: {MISSING_VALUES_ADVICE}")
+
+    if are_column_numbers(first) or (QUOTED_WHOLE_NUMBERS.fullmatch(first_text) and '"' not in second_text):
+        column = "B" if len(second) > len(first) else "A"  # Between spaces, an empty corner is not a cell.
+        raise _ambiguous_labels(source, line, f"{', '.join(first[:4])} may be column labels", f"{column}{line + 1}")
+    if first[0] == "1" and QUOTED_ROW_NAME.match(first_text) and QUOTED_ROW_NAME.match(second_text):
+        raise _ambiguous_labels(source, line, '"1" may be a row label', f"B{line}")
     return whole
+
+
+def _is_r_header(header: list[str], row: list[str], header_text: str, row_text: str) -> bool:
+    """Whether `header` labels all of `row` but its name. A title can be one word short too, so more proof is needed."""
+    if len(header) != len(row) - 1 or not (header_text.startswith('"') or all(map(LABEL.match, header))):
+        return False
+    # Below a lone V1, the row 1,5 may be one number with a decimal comma.
+    default_names = len(header) > 1 and all(name == f"V{index}" for index, name in enumerate(header, start=1))
+    return bool(default_names or QUOTED_ROW_NAME.match(row_text) or LABEL.match(row[0]))
+
+
+def _ambiguous_labels(source: Source, line: int, doubt: str, first_number: str) -> ValueError:
+    return ValueError(
+        f"line {line}: {doubt}, as pandas and R write them: "
+        f"say {source.path}:{first_number} to skip the labels, or {source.path}:A{line} to read them as numbers"
+    )
 
 
 def _decimal_mark(dialect: Dialect) -> DecimalMark:

@@ -8,9 +8,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tilewright.suite.files import variables
 from tilewright.suite.files.stored import Array, Source, Stored
 
 MAX_BYTES = 2**31 - 1  # of one variable, before version 7.3
+# The list of variables does not say which are complex. SciPy reads the two parts of one, and then joins them.
+LOADING_COPIES = 4
 
 # MATLAB multiplies logical matrices as doubles.
 DTYPES = {"double": "float64", "single": "float32", "sparse": "float64", "logical": "float64"} | {
@@ -25,10 +28,10 @@ def inspect(source: Source) -> Stored:
         listed = _variables(file)
     # SciPy gives a name with underscores in front to MATLAB's own records.
     numeric = {name: (shape, kind) for name, shape, kind in listed if kind in DTYPES and not name.startswith("__")}
-    name = _choose(list(numeric), source)
+    name = variables.choose(list(numeric), source)
     shape, kind = numeric[name]
     if len(shape) != 2:
-        raise ValueError(f"{name} has {len(shape)} dimensions; only .npy files may hold stacks of matrices")
+        raise ValueError(f"{name} has {len(shape)} dimensions; only .npy and .npz files may hold stacks of matrices")
     rows, columns = map(int, shape)
     dtype = np.dtype(DTYPES[kind])
 
@@ -36,40 +39,38 @@ def inspect(source: Source) -> Stored:
         with _reading(source.path) as file:
             value = io.loadmat(file, variable_names=[name], spmatrix=False)[name]
             if sparse.issparse(value):
-                value = value.tocsc()
-                value.check_format()  # `toarray` trusts the indices
-                value = value.toarray()
+                value = variables.densify(value)
             # MATLAB stores whole doubles in small integers. SciPy's `mat_dtype` undoes that but drops imaginary parts.
             return np.asarray(value, np.result_type(dtype, 1j) if value.dtype.kind == "c" else dtype)
 
-    return Stored((rows, columns), dtype, rows * columns * dtype.itemsize, load)
+    return Stored((rows, columns), dtype, LOADING_COPIES * rows * columns * dtype.itemsize, load)
 
 
 def write(file: BinaryIO, array: Array) -> None:
     from scipy import io
 
-    io.savemat(file, {"C": array})
+    io.savemat(file, {variables.RESULT: array})
+
+
+def names(path: Path) -> list[str]:
+    """The name of every variable, numeric or not."""
+    with _reading(path) as file:
+        return [name for name, _, _ in _variables(file)]
 
 
 def _variables(file: BinaryIO) -> Any:
-    """The name, shape and class of each, but for objects such as strings and tables."""
+    """The name, shape and class of each variable."""
     from scipy.io import matlab
 
     try:
         return matlab.whosmat(file)
     except TypeError:  # An object has no shape. Passing over it is only possible with the whole file in memory.
-        alone = (each for name, each in matlab.varmats_from_mat(file) if name != "None")
-        return [variable for each in alone for variable in matlab.whosmat(each)]
-
-
-def _choose(names: list[str], source: Source) -> str:
-    if not names:
-        raise ValueError("the file holds no numeric variable")
-    if source.part is None and len(names) > 1:
-        raise ValueError(f"the file holds {', '.join(names)}: name one, as in {source.path}:{names[0]}")
-    if source.part is not None and source.part not in names:
-        raise ValueError(f"no numeric variable is called {source.part}; the file holds {', '.join(names)}")
-    return source.part or names[0]
+        listed: list[Any] = []
+        for name, alone in matlab.varmats_from_mat(file):
+            listed += (
+                [("an object such as a string or table", (), "object")] if name == "None" else matlab.whosmat(alone)
+            )
+        return listed
 
 
 @contextmanager

@@ -15,6 +15,7 @@ import numpy as np
 
 from tilewright.suite.files import numerals
 from tilewright.suite.files.stored import ROUNDING_ADVICE, Array, Source, Stored
+from tilewright.suite.memory import require_memory
 
 FIELDS = {
     "real": "float64",
@@ -30,7 +31,7 @@ MIRRORS: dict[str, Callable[[Array], Array]] = {
     "hermitian": np.conjugate,
 }
 BANNER = re.compile(rf"%%?matrixmarket matrix (array|coordinate) ({'|'.join(FIELDS)}) (general|{'|'.join(MIRRORS)})")
-BYTES_TO_PLACE_AN_ENTRY = 64  # its indices and value, and their mirror images
+BYTES_TO_PLACE_AN_ENTRY = 112  # its indices and value, and their mirror images
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +109,10 @@ def _load(source: Source, header: Header, dtype: np.dtype[Any]) -> Array:
     matrix = _place(header, rows, columns, values)
     if dtype.kind in "iu" and np.abs(values, dtype=float).sum() >= 2.0**62:
         # A sum that has wrapped is about 2^64 away from the same sum in floats.
-        if (abs(_place(header, rows, columns, values.astype(float)) - matrix) > 2.0**63).any():
+        require_memory(matrix.nbytes, "checking the sums of repeated entries")
+        difference = _place(header, rows, columns, values.astype(float))
+        difference -= matrix
+        if max(difference.max(), -difference.min()) > 2.0**63:
             raise ValueError(f"repeated or mirrored entries do not fit {dtype}; {ROUNDING_ADVICE}")
     return matrix
 

@@ -1,6 +1,6 @@
 """Lines of numbers in text, for every text format: NumPy parses them strictly, and an error names its line."""
 
-import gzip
+import importlib
 import re
 import warnings
 import zlib
@@ -14,18 +14,22 @@ from tilewright.suite.files.stored import ROUNDING_ADVICE, Array
 
 Line = tuple[int, str]  # its number in the file, and its text
 
+DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2"}  # imported on demand, since Python can be built without bz2
 FORTRAN_EXPONENT = re.compile(r"[dD](?<=[0-9.].)(?=[+-]?[0-9])")
 LONG_WHOLE_NUMBER = re.compile(r"(?<![0-9.])[0-9]{16,}(?![0-9.eE])")  # float64 holds any of 15 digits
 
 
 def lines(path: Path) -> Iterator[Line]:
-    """The lines of a text file, which may be gzipped. Comments and labels need not be valid UTF-8."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    """The lines of a text file, which may be compressed. Comments and labels need not be valid UTF-8."""
+    module = DECOMPRESSORS.get(path.suffix.lower(), "io")
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            yield from enumerate(file, start=1)
+        with importlib.import_module(module).open(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+            for number, text in enumerate(file, start=1):
+                if "\0" in text:
+                    raise ValueError(f"line {number} has zero bytes, as UTF-16 text has: save the file as UTF-8 text")
+                yield number, text
     except (EOFError, zlib.error) as error:
-        raise OSError(f"damaged gzip file ({error})") from error
+        raise OSError(f"damaged {module} file ({error})") from error
 
 
 def parse(rows: Iterable[Line], dtype: np.dtype[Any], delimiter: str | None, limit: int) -> Array:
@@ -48,11 +52,16 @@ def parse(rows: Iterable[Line], dtype: np.dtype[Any], delimiter: str | None, lim
 def check_digits_kept(values: Array, rows: Callable[[], Iterable[Line]]) -> None:
     """Refuse floats that were read from whole numbers with more digits than they can hold."""
     parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
-    if values.dtype.kind in "fc" and any((part >= 2**53).any() or (part <= -(2**53)).any() for part in parts):
+    if values.dtype.kind in "fc" and any(map(_reaches_2_to_the_53, parts)):
         for number, text in rows():
             for digits in LONG_WHOLE_NUMBER.findall(text):
                 if int(digits) != float(digits):
                     raise ValueError(f"line {number}: {digits} would lose digits in float64; {ROUNDING_ADVICE}")
+
+
+def _reaches_2_to_the_53(values: Array) -> bool:
+    """These reductions pass over NaNs, and need no temporary array."""
+    return bool(max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)) >= 2**53)
 
 
 def _load(texts: Iterable[str], dtype: np.dtype[Any], delimiter: str | None, limit: int) -> Array:
@@ -70,7 +79,7 @@ def _fault(cells: list[str], row: np.dtype[Any]) -> str | None:
     for cell, dtype in zip(map(str.strip, cells), dtypes, strict=True):
         if not cell:
             return "a cell is empty"
-        if "\0" in cell or "\N{REPLACEMENT CHARACTER}" in cell:
+        if "\N{REPLACEMENT CHARACTER}" in cell:
             return "not plain UTF-8 text"
         try:
             _load([cell], dtype, "\0", 1)

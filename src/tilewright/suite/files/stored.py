@@ -24,7 +24,7 @@ class Source:
     """A file, and what the user has said about it."""
 
     path: Path
-    part: str | None  # a MATLAB variable, or the first cell of a table
+    part: str | None  # a variable's name, or the first cell of a table
     decimal: DecimalMark | None
     may_round: bool  # whether whole numbers may lose digits
 

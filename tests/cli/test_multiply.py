@@ -205,6 +205,18 @@ def test_a_wide_product_asks_for_more_memory_than_it_uses(command):
     assert (done.returncode, "GiB of memory" in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.parametrize(("limit", "used"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_a_ulimit_counts_against_memory(limit, used):
+    script = f"""
+import resource, psutil
+from tilewright.cli import app
+resource.setrlimit(resource.{limit}, (psutil.Process().memory_info().{used} + 2**26,) * 2)
+app(["multiply", "a.csv", "b.csv", "-o", "c.npy"])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, "GiB of memory" in done.stderr) == (2, True), done.stderr
+
+
 def test_a_device_that_runs_out_of_memory_exits_2(monkeypatch):
     class OutOfMemoryError(RuntimeError):
         """As PyTorch defines it."""

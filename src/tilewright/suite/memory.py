@@ -1,6 +1,9 @@
 """Refuse a job that cannot fit, before it swaps or is killed."""
 
+import resource
 from decimal import Decimal
+
+import psutil
 
 from tilewright.machine.memory import available_memory
 
@@ -10,6 +13,16 @@ OVERHEAD = 192 << 20
 
 def require_memory(array_bytes: int, job: object) -> None:
     needed = array_bytes + OVERHEAD
-    if needed > (available := available_memory()):
+    if needed > (available := min([available_memory(), *_room_under_ulimits()])):
         need, have = (Decimal(size) / 2**30 for size in (needed, available))  # a user's sizes can overflow a float
         raise MemoryError(f"{job} needs {need:.3g} GiB of memory, but {have:.3g} GiB is available")
+
+
+def _room_under_ulimits() -> list[int]:
+    """Bytes left under `ulimit -v` and `ulimit -d`. OpenBLAS ends the process with status 1 when it meets either."""
+    used = psutil.Process().memory_info()
+    limits = (
+        (resource.getrlimit(resource.RLIMIT_AS)[0], used.vms),
+        (resource.getrlimit(resource.RLIMIT_DATA)[0], used.data),
+    )
+    return [max(0, limit - taken) for limit, taken in limits if limit != resource.RLIM_INFINITY]

@@ -116,7 +116,7 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
         raise ValueError(f"gemm: the product of {a.shape} and {b.shape} has shape {shape}, but c has {c.shape}")
     elif not np.can_cast(dtype, c.dtype, "same_kind"):
         raise TypeError(f"gemm: the result is {dtype}, which c of {c.dtype} cannot hold")
-    elif not c.flags.forc:
+    elif c.flags.writeable and not c.flags.forc:
         contract.check_output_layout(c.shape, c.strides, c.itemsize)
 
     if alpha == 0 or a.shape[-1] == 0:

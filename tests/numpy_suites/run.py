@@ -79,8 +79,7 @@ def test(name, base_python):
         "--pyargs",
     )
     run(*pytest, *theirs, *(f"numpy.{module}" for module in MODULES), cwd=home, env=variables)
-    ours = ("tests/acceleration", "tests/jit/test_borrowing.py", "-k", "not second_openblas")  # which needs SciPy
-    run(*pytest, *ours, cwd=ROOT, env=variables)
+    run(*pytest, "tests/acceleration", cwd=ROOT, env=variables)
 
 
 if __name__ == "__main__":

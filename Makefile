@@ -48,19 +48,19 @@ test-numpy:
 test-gpu: export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))
 test-gpu:
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make test-gpu needs a CUDA GPU")'
-	$(PYTHON) -m pytest -m gpu tests/cuda
+	$(PYTHON) -m pytest -m gpu tests/backends/cuda
 	$(PYTHON) benchmarks/cuda.py
 	$(PYTHON) benchmarks/cuda_stencils.py
 
 # The CPU's kernels under emulation, in under ten minutes. There is no PyTorch there.
 test-arm:
-	tests/on_arm -k 'not generic and not tensors' tests/cpu/stencils tests/cpu/test_formats.py tests/cpu/test_kernels.py \
-		tests/cpu/test_exact.py tests/cpu/test_methods.py tests/cpu/test_strassen.py tests/stencils/test_language.py tests/test_gemm.py
+	tests/on_arm -k 'not generic and not tensors' tests/backends/cpu/stencils tests/backends/cpu/test_formats.py tests/backends/cpu/test_kernels.py \
+		tests/backends/cpu/test_exact.py tests/backends/cpu/test_methods.py tests/backends/cpu/test_strassen.py tests/stencils/test_language.py tests/products/test_gemm.py
 
 # Threads, forks and Ctrl-C for ten minutes, then operands against guard pages for about as long.
 test-stress: .venv/installed-dev
 	$(BIN)/python tests/stress/mix.py
-	ALL_FENCES=1 $(BIN)/pytest tests/cpu/test_fences.py tests/cpu/test_exact.py
+	ALL_FENCES=1 $(BIN)/pytest tests/backends/cpu/test_fences.py tests/backends/cpu/test_exact.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.suite.comparison import compare, condense
-from tilewright.suite.results.folders import Fleet, gather
-from tilewright.suite.results.verdict import Verdict, too_busy
+from tilewright.check.comparison import compare, condense
+from tilewright.check.results.folders import Fleet, gather
+from tilewright.check.results.verdict import Verdict, too_busy
 
 SUITE = 'workloads = ["bandwidth", "product", "stencil"]\nrepeats = 9\n[sizes]\nproduct = [2048]\n'
 

@@ -17,8 +17,8 @@ import torch
 import triton
 
 import tilewright as tw
-from tilewright.cuda import plan
-from tilewright.cuda.phases import timed
+from tilewright.backends.cuda import plan
+from tilewright.backends.cuda.phases import timed
 
 ROUNDS = 15
 PARITY = 0.95

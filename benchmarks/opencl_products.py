@@ -15,8 +15,8 @@ from cpu.harness import main, normal, target
 
 import tilewright as tw
 from tilewright import settings
+from tilewright.backends.opencl import runtime
 from tilewright.measure.timing import time_in_turns
-from tilewright.opencl import runtime
 
 ROW_MAJOR, PLAIN = 101, 111
 

@@ -13,9 +13,9 @@ import numpy as np
 import pyopencl.array
 
 import tilewright as tw
+from tilewright.backends.opencl import runtime
+from tilewright.bench.of_stencils import _Interior, heat2d, heat3d, stream, sweep
 from tilewright.measure.timing import time_in_turns
-from tilewright.opencl import runtime
-from tilewright.suite.stencil_bench import _Interior, heat2d, heat3d, stream, sweep
 
 TARGET = 2
 CASES = [

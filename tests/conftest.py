@@ -9,7 +9,8 @@ import hypothesis
 import pytest
 
 import tilewright as tw
-from tilewright.cpu import launch, programs, tuning
+from tilewright.backends.cpu import tuning
+from tilewright.backends.cpu.planning import launch, programs
 from tilewright.machine.instruction_sets import available
 from tilewright.machine.processor import this_processor
 

@@ -11,7 +11,7 @@ import scipy.ndimage
 import sliced
 
 import tilewright as tw
-from tilewright.expression import EXACT, LIBRARY
+from tilewright.backends.expression import EXACT, LIBRARY
 
 
 def normal(*shape, dtype=np.float32, seed=0):

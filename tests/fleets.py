@@ -4,8 +4,8 @@ import random
 
 from records import record
 
-from tilewright.suite.results import folders
-from tilewright.suite.results.record import Reading, Result, Run, encode
+from tilewright.check.results import folders
+from tilewright.check.results.record import Reading, Result, Run, encode
 
 MACHINE = {
     "host": {"name": "node", "os": "Rocky Linux 9.4", "kernel": "5.14.0-427"},

@@ -4,8 +4,8 @@ import collections
 import ctypes
 import functools
 
-from tilewright.acceleration import dots, ufuncs
-from tilewright.cpu.loops import loops
+from tilewright.backends.cpu.loops import loops
+from tilewright.dropin import dots, ufuncs
 from tilewright.jit import INDEX, Pointer, call, gufunc, routine
 from tilewright.jit.compiler import immortal
 

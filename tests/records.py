@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from tilewright.suite.results.record import Load, Reading, Record, Result, Run
+from tilewright.check.results.record import Load, Reading, Record, Result, Run
 
 
 def result(name="product", figures=(100, 100, 100), unit="GFLOP/s", **fields):

@@ -23,8 +23,8 @@ from manual import ROOT, blocks, pages_with
 from records import record, result
 from slurm import ALIAS, HOST
 
+from tilewright.check import suites
 from tilewright.cli import app
-from tilewright.suite.check import suites
 
 SMALLER = {
     r"-n \d+": "-n 2",

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from harness import PEERS, describe, main, mean_target, normal, random, seconds, speed_up, target
 
-from tilewright.cpu.paths import counting_paths
-from tilewright.cpu.peak import peak_workload
+from tilewright.backends.cpu.packed.tile_counts import counting_paths
+from tilewright.backends.cpu.peak import peak_workload
 from tilewright.machine.processor import description, this_processor
 from tilewright.measure.timing import time_in_turns
 

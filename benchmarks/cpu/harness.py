@@ -16,8 +16,8 @@ import numpy as np
 import threadpoolctl
 
 import tilewright as tw
+from tilewright.bench.on_cpu import machine_summary
 from tilewright.measure.timing import time_in_turns
-from tilewright.suite.bench import machine_summary
 
 random = np.random.default_rng()
 _missed = []

@@ -11,10 +11,10 @@ import stencil_peers as peers
 from harness import main, random, target
 
 import tilewright as tw
-from tilewright.cpu.stencils import memory
+from tilewright.backends.cpu.stencils import memory
+from tilewright.bench import of_stencils as standard
 from tilewright.machine.cores import default_threads
 from tilewright.measure.timing import time_in_turns
-from tilewright.suite import stencil_bench as standard
 
 THREADS = default_threads()
 numba.set_num_threads(THREADS)

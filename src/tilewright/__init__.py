@@ -3,10 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tilewright import interrupts as _interrupts
-from tilewright.acceleration import accelerate
-from tilewright.devices import DeviceError
+from tilewright.dropin import accelerate
 from tilewright.jit import compiler as _compiler
+from tilewright.machine import interrupts as _interrupts
+from tilewright.machine.devices import DeviceError
 from tilewright.measure.verification import verify
 from tilewright.products import gemm, matmul
 from tilewright.settings import config

@@ -8,10 +8,10 @@ import threadpoolctl
 from typer.testing import CliRunner
 
 import tilewright as tw
+from tilewright.bench import on_cpu, trials
 from tilewright.cli import app
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, available
 from tilewright.measure import timing
-from tilewright.suite import bench, trials
 
 
 @pytest.fixture(autouse=True)
@@ -57,13 +57,13 @@ def test_a_list_of_thread_counts_gives_a_scaling_table():
 
 
 def test_no_shape_runs_the_standard_products_behind_a_progress_bar(monkeypatch):
-    asked, measure = [], bench.measure
+    asked, measure = [], on_cpu.measure
 
     def measure_a_small_one(case, after_round):
         asked.append(str(case))
         return measure(trials.Case(8, 8, 8, case.dtype), after_round)
 
-    monkeypatch.setattr(bench, "measure", measure_a_small_one)
+    monkeypatch.setattr(on_cpu, "measure", measure_a_small_one)
     done = run("", FORCE_COLOR="1", TTY_COMPATIBLE="1", TERM="xterm")
     assert asked == ["175x225 @ 225x150 float64", "2048x2048 @ 2048x2048 float64", "8192x8192 @ 8192x8192 float32"]
     assert "100%" in done.stderr

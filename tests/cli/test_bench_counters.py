@@ -8,26 +8,26 @@ import pytest
 from typer.testing import CliRunner
 
 import tilewright as tw
+from tilewright.backends.cpu.direct.methods import general_sweep
+from tilewright.backends.cpu.direct.tiling import Exact
+from tilewright.backends.cpu.formats import FLOAT64
+from tilewright.backends.cpu.planning import launch, programs
+from tilewright.backends.cpu.planning.methods import Method
+from tilewright.backends.cpu.planning.tasks import Plan
+from tilewright.backends.cpu.tiles import Tile
+from tilewright.bench import trials, with_counters
+from tilewright.bench.with_counters import KNOWN_CASE, executed_operations, judge, known_plan
 from tilewright.cli import app
-from tilewright.cpu import launch, programs
-from tilewright.cpu.direct import Exact
-from tilewright.cpu.direct_methods import general_sweep
-from tilewright.cpu.formats import FLOAT64
-from tilewright.cpu.methods import Method
-from tilewright.cpu.tasks import Plan
-from tilewright.cpu.tiles import Tile
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS
 from tilewright.measure import timing
 from tilewright.measure.counters import Counts
-from tilewright.suite import counter_bench, trials
-from tilewright.suite.counter_bench import KNOWN_CASE, executed_operations, judge, known_plan
 
 
 @pytest.fixture(autouse=True)
 def brief_samples(monkeypatch):
     monkeypatch.setattr(timing, "_SAMPLE_SECONDS", 1e-4)
     monkeypatch.setattr(timing, "wait_for_quiet", lambda: None)
-    monkeypatch.setattr(counter_bench, "_SECONDS", 1e-3)
+    monkeypatch.setattr(with_counters, "_SECONDS", 1e-3)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def made_up_counters(monkeypatch):
             counts.reasons = {name: "it is made up" for name in names if name not in each}
             counts.scaled = {"PAPI_TOT_INS": 0.5}
 
-        monkeypatch.setattr(counter_bench, "counters", counters)
+        monkeypatch.setattr(with_counters, "counters", counters)
         monkeypatch.setattr(trials, "matmul", lambda *operands: calls.append(tw.matmul(*operands)))
 
     return install
@@ -74,7 +74,7 @@ def test_the_calibration_reckons_with_the_plan_that_really_runs(monkeypatch, isa
     launched, real = [], launch.program
     monkeypatch.setattr(launch, "program", lambda plan: launched.append(plan) or real(plan))
     programs.forget()
-    calibration = counter_bench.calibrate()
+    calibration = with_counters.calibrate()
     with tw.config(threads=1, arithmetic="classical"):
         assert launched[-1] == known_plan(hot=True)
     assert calibration.executed == executed_operations(launched[-1])
@@ -120,7 +120,7 @@ def test_without_hardware_counters_it_says_so_and_still_times(made_up_counters):
 
 
 def test_this_machines_floating_point_counter_passes(monkeypatch):
-    monkeypatch.setattr(counter_bench, "_SECONDS", 0.1)
+    monkeypatch.setattr(with_counters, "_SECONDS", 0.1)
     found = json.loads(run("--json").stdout)
     assert found["results"][0]["verified"]
     if reason := found["counters"]["calibration"]["reason"]:

@@ -5,17 +5,17 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from tilewright.backends.cpu.stencils import launch
+from tilewright.backends.cpu.stencils.replay import Replay
+from tilewright.bench import of_stencils
 from tilewright.cli import app
-from tilewright.cpu.stencils import launch
-from tilewright.cpu.stencils.replay import Replay
-from tilewright.suite import stencil_bench
 
 SHAPES = {"sweep": ["5000"], "heat2d": ["150", "130"], "heat3d": ["12", "9", "20"]}
 
 
 @pytest.fixture(autouse=True)
 def few_rounds(monkeypatch):
-    monkeypatch.setattr(stencil_bench, "ROUNDS", 2)
+    monkeypatch.setattr(of_stencils, "ROUNDS", 2)
 
 
 def bench(*arguments):

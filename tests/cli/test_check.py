@@ -17,9 +17,9 @@ import pytest
 from records import result
 from typer.testing import CliRunner
 
+from tilewright.check import load, session, suites
+from tilewright.check.results import folders, record, verdict
 from tilewright.cli import app
-from tilewright.suite.check import load, session, suites
-from tilewright.suite.results import folders, record, verdict
 
 TILEWRIGHT = str(Path(sys.executable).with_name("tilewright"))
 SIZES = """
@@ -44,9 +44,9 @@ def hurried(patch=""):
         import socket, time, psutil
         from tilewright import cli
         from tilewright.machine import launch
-        from tilewright.suite.check import children, job, load
-        from tilewright.suite.results import anomalies
-        from tilewright.suite.system import probes
+        from tilewright.check import children, job, load
+        from tilewright.check.results import anomalies
+        from tilewright.info import probes
         load.WATCH_SECONDS, anomalies.FAULTY, job._GRACE_SECONDS, probes.run = 0, 0, 0.25, lambda name: []
         {patch}
         cli.main()"""

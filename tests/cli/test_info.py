@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.suite.system import scheduler
+from tilewright.info import scheduler
 
 COMMAND = [Path(sys.executable).with_name("tilewright"), "info"]
 

@@ -12,9 +12,9 @@ from scipy.io import savemat
 from typer.testing import CliRunner
 
 import tilewright as tw
-from tilewright import settings
+from tilewright import files, settings
 from tilewright.cli import app
-from tilewright.suite import files, memory
+from tilewright.machine import memory_budget
 
 
 @pytest.fixture(autouse=True)
@@ -170,7 +170,7 @@ def test_a_size_that_cannot_fit_is_refused_from_the_header(n):
 
 
 def test_the_result_counts_against_memory_and_mapped_inputs_do_not(monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", lambda: memory.OVERHEAD + 1000)
+    monkeypatch.setattr(memory_budget, "available_memory", lambda: memory_budget.OVERHEAD + 1000)
     np.save("row.npy", np.ones((1, 1000)))
     np.save("column.npy", np.ones((1000, 1)))
     assert "GiB of memory" in refusal("column.npy row.npy")
@@ -178,7 +178,7 @@ def test_the_result_counts_against_memory_and_mapped_inputs_do_not(monkeypatch):
 
 
 def test_a_writers_copy_counts_against_memory(monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", lambda: memory.OVERHEAD + 1000)
+    monkeypatch.setattr(memory_budget, "available_memory", lambda: memory_budget.OVERHEAD + 1000)
     np.save("a.npy", np.eye(10))
     assert [run(f"a.npy a.npy -o {name}").exit_code for name in ("c.npy", "c.mat")] == [0, 2]
 
@@ -186,13 +186,13 @@ def test_a_writers_copy_counts_against_memory(monkeypatch):
 PEAK_MEMORY = """
 import re, sys
 from tilewright.cli import app
-from tilewright.suite import memory
+from tilewright.machine import memory_budget
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 before = peak()
 assert not app(standalone_mode=False)
 used = peak() - before
-memory.available_memory = lambda: used
+memory_budget.available_memory = lambda: used
 sys.exit(app(standalone_mode=False))
 """
 

@@ -9,10 +9,10 @@ from fleets import store
 from records import record, result
 from typer.testing import CliRunner
 
+from tilewright.check import suites
+from tilewright.check.results import anomalies, folders
+from tilewright.check.results.record import Load, Run
 from tilewright.cli import app
-from tilewright.suite.check import suites
-from tilewright.suite.results import anomalies, folders
-from tilewright.suite.results.record import Load, Run
 
 
 def report(*arguments):

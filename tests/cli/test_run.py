@@ -17,7 +17,7 @@ PROBE = '''
 def probe(_=None):
     """Whether a product here runs on our kernels, and on how many threads."""
     import numpy as np
-    from tilewright.cpu.paths import counting_paths
+    from tilewright.backends.cpu.packed.tile_counts import counting_paths
     from tilewright.machine.cores import default_threads
     with counting_paths() as shares:
         np.ones((300, 300)) @ np.ones((300, 300))
@@ -87,7 +87,7 @@ def test_ctrl_c_stops_a_long_product(start):
     assert (errors.splitlines()[-1], status) == ("KeyboardInterrupt", -signal.SIGINT)
 
 
-@pytest.mark.parametrize("first", ["numpy", "numpy.linalg", "tilewright.cpu.loops"])
+@pytest.mark.parametrize("first", ["numpy", "numpy.linalg", "tilewright.backends.cpu.loops"])
 def test_products_are_ours_whatever_is_imported_first(start, first):
     script = f"import {first}\n{PROBE}\nprint(*probe())"
     assert finish(start(script, *RUN, "tools/program.py")) == (f"True {usable_cores()}\n", "", 0)

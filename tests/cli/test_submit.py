@@ -9,9 +9,9 @@ import records
 from slurm import ALIAS, DEAD_HOST, HOST
 from typer.testing import CliRunner
 
+from tilewright.check.results import folders, record
+from tilewright.check.schedulers import waiting
 from tilewright.cli import app
-from tilewright.suite.results import folders, record
-from tilewright.suite.schedulers import waiting
 
 SUITE = 'workloads = ["product"{}]\ndevices = ["cpu"]\nrepeats = 1\nrun_seconds = 0.01\nsizes.product = [16]\n'
 HELD = ("-O", "--hold")

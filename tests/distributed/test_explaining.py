@@ -4,7 +4,7 @@ from layouts import whole
 
 import tilewright as tw
 from tilewright import distributed
-from tilewright.cpu import launch, programs
+from tilewright.backends.cpu.planning import launch, programs
 from tilewright.distributed.stencils import rounds
 
 

@@ -42,7 +42,7 @@ def test_real_ranks_do_not_oversubscribe_their_host(job):
 
 def test_ranks_share_the_cores_under_pocl_too(jobs):
     def compute_units():
-        from tilewright.opencl import runtime
+        from tilewright.backends.opencl import runtime
 
         return runtime.find("opencl:pocl").max_compute_units
 

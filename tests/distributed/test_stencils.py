@@ -146,7 +146,7 @@ def test_the_block_is_swept_before_its_halos_are_awaited(jobs):
 
 def test_halos_are_deep_and_a_rank_needs_little_more_than_its_share(jobs):
     def measure():
-        from tilewright.cpu.stencils import memory
+        from tilewright.backends.cpu.stencils import memory
 
         stencil, u = tw.stencil(heat), distributed.zeros((8000, 500))
         stencil.iterate(u, steps=100)
@@ -170,7 +170,7 @@ def on_1(odd, usual):
 
 
 def fails_in_its_kernel(stencil, u, v):
-    from tilewright.cpu.stencils import launch
+    from tilewright.backends.cpu.stencils import launch
 
     with on_1(mock.patch.object(launch, "launch_for", side_effect=MemoryError("no room")), contextlib.nullcontext()):
         stencil.iterate(u, steps=30)
@@ -230,7 +230,7 @@ def test_sweep_and_sum_over_ranks_queues_and_streamed_blocks_at_once(jobs):
         import pyopencl as cl
         from shmem4py import shmem
 
-        from tilewright.opencl import runtime
+        from tilewright.backends.opencl import runtime
 
         @tw.stencil
         def step(x, y):

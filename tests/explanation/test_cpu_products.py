@@ -3,8 +3,9 @@ import pytest
 from layouts import LAYOUTS, whole
 
 import tilewright as tw
-from tilewright.cpu import launch, programs, tuning
-from tilewright.cpu.paths import counting_paths
+from tilewright.backends.cpu import tuning
+from tilewright.backends.cpu.packed.tile_counts import counting_paths
+from tilewright.backends.cpu.planning import launch, programs
 from tilewright.machine.instruction_sets import available
 
 

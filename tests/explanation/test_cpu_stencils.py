@@ -3,7 +3,7 @@ import pytest
 from layouts import ORDERS, whole
 
 import tilewright as tw
-from tilewright.cpu.stencils.launch import Launch
+from tilewright.backends.cpu.stencils.launch import Launch
 
 
 def heat(new, old):

@@ -12,7 +12,7 @@ import pytest
 from layouts import whole
 
 import tilewright as tw
-from tilewright.cpu import plan, programs
+from tilewright.backends.cpu.planning import plan, programs
 
 
 def ones(*shape):
@@ -121,7 +121,7 @@ def test_a_repeated_product_leaks_no_reference():
 
 def test_no_memory_for_the_workspace_is_a_memory_error(python):
     script = """
-        from tilewright.cpu import launch
+        from tilewright.backends.cpu.planning import launch
         program = launch.program
         def greedy(plan):
             made = program(plan)

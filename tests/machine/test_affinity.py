@@ -68,7 +68,7 @@ def test_the_programs_own_pinning_is_kept(bound):
 def test_pocls_threads_run_on_every_core(bound):
     bound("""
         load_openmp()
-        from tilewright.opencl import runtime
+        from tilewright.backends.opencl import runtime
         runtime.devices()
         assert other_threads() and all(mask == CORES for mask in other_threads())
     """)

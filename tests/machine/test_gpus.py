@@ -1,4 +1,4 @@
-"""Against stand-ins for NVIDIA's two libraries. tests/cuda has the real ones."""
+"""Against stand-ins for NVIDIA's two libraries. tests/backends/cuda has the real ones."""
 
 import ctypes
 import uuid

@@ -6,7 +6,7 @@ import loop_calls
 import pytest
 
 import tilewright as tw
-from tilewright.acceleration import dots, ufuncs
+from tilewright.dropin import dots, ufuncs
 
 # The fewest tests that must reach each loop: a little under the number that do on the oldest NumPy.
 LEAST_TESTS = {"matmul": 200, "dot": 60, "matvec": 6, "vecmat": 3, "vecdot": 3}

@@ -79,7 +79,7 @@ def test(name, base_python):
         "--pyargs",
     )
     run(*pytest, *theirs, *(f"numpy.{module}" for module in MODULES), cwd=home, env=variables)
-    run(*pytest, "tests/acceleration", cwd=ROOT, env=variables)
+    run(*pytest, "tests/dropin", cwd=ROOT, env=variables)
 
 
 if __name__ == "__main__":

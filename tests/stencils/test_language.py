@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
-from tilewright.expression import EXACT, LIBRARY
+from tilewright.backends.expression import EXACT, LIBRARY
 from tilewright.jit import mathematics
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -2.5, 2, 3, 7, np.inf, -np.inf, np.nan]

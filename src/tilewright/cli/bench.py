@@ -9,15 +9,15 @@ from rich.console import Console
 from rich.progress import Progress
 
 from tilewright import settings
+from tilewright.bench import of_stencils, on_device, with_counters
+from tilewright.bench import on_cpu as cpu_bench
+from tilewright.bench.on_cpu import ROUNDS, STANDARD_CASES, Result
+from tilewright.bench.trials import Case
 from tilewright.cli import bench_counters
 from tilewright.cli.output import AsJson, print_json, print_lines, table
 from tilewright.cli.status import FAILED, refusing_bad_input
 from tilewright.machine import launch
 from tilewright.measure.display import duration
-from tilewright.suite import bench as cpu_bench
-from tilewright.suite import counter_bench, device_bench, stencil_bench
-from tilewright.suite.bench import ROUNDS, STANDARD_CASES, Result
-from tilewright.suite.trials import Case
 
 _DTYPES = ("float32", "float64")
 
@@ -64,8 +64,8 @@ def bench(
             raise ValueError("--stencil measures the CPU, and takes no --arithmetic")
         if counters and (stencil is not None or chosen.device != "cpu"):
             raise ValueError("--counters measures products on the CPU: count other code with tw.counters")
-        suite, show = _suite(chosen.device) if stencil is None else (stencil_bench, _print_stencils)
-        cases = _cases(shape, dtype) if stencil is None else stencil_bench.cases(stencil, shape or (), dtype)
+        suite, show = _suite(chosen.device) if stencil is None else (of_stencils, _print_stencils)
+        cases = _cases(shape, dtype) if stencil is None else of_stencils.cases(stencil, shape or (), dtype)
         if chosen.device.startswith("opencl") and threads:
             raise ValueError("--threads does not apply to OpenCL, whose driver chooses them")
         if chosen.device != "cpu" and "," in (threads or ""):
@@ -73,7 +73,7 @@ def bench(
         counts = [None] if threads is None else threads.split(",")
         runs = [(case, settings.config(threads=count, arithmetic=arithmetic)) for case in cases for count in counts]
         machine, results, console = suite.machine_summary(), [], Console(stderr=True)
-        calibration, rates = counter_bench.calibrate() if counters else None, []
+        calibration, rates = with_counters.calibrate() if counters else None, []
         # The bar is drawn only between rounds: a thread that redrew it would disturb the timing.
         with Progress(console=console, auto_refresh=False, transient=True, disable=not console.is_terminal) as progress:
             bar = progress.add_task("", total=len(runs) * ROUNDS)
@@ -82,7 +82,7 @@ def bench(
                 with block:
                     results.append(suite.measure(case, lambda: progress.update(bar, advance=1, refresh=True)))
                     if calibration:
-                        rates.append(counter_bench.measure(results[-1].case, calibration))
+                        rates.append(with_counters.measure(results[-1].case, calibration))
     if as_json:
         counted = {"counters": {"calibration": calibration, "results": rates}} if calibration else {}
         print_json({"machine": machine, "results": results} | counted)
@@ -96,7 +96,7 @@ def bench(
 
 def _suite(device: str) -> tuple[Any, Any]:
     """The module that measures on this device, and the function that prints its results."""
-    return (cpu_bench, _print) if device == "cpu" else (device_bench, _print_device)
+    return (cpu_bench, _print) if device == "cpu" else (on_device, _print_device)
 
 
 def _check_dtype(dtype: str | None) -> None:
@@ -113,7 +113,7 @@ def _cases(shape: list[int] | None, dtype: str | None) -> list[Case]:
     return [Case(shape[0], shape[1], shape[2], dtype or "float64")]
 
 
-def _scaling_table(runs: Sequence[Result | stencil_bench.Result], figures: Callable[[Any], dict[str, str]]) -> str:
+def _scaling_table(runs: Sequence[Result | of_stencils.Result], figures: Callable[[Any], dict[str, str]]) -> str:
     """A row for each thread count, with the columns that `figures` gives."""
     rows = [
         {"threads": str(run.threads), "median": duration(run.seconds), "spread": f"{run.spread:.1%}"}
@@ -141,8 +141,8 @@ def _print(machine: dict[str, str], results: list[Result]) -> None:
         print_lines(f"\n{case}, {runs[0].arithmetic}; tiles: {paths}", _scaling_table(runs, figures))
 
 
-def _print_stencils(machine: dict[str, str], results: list[stencil_bench.Result]) -> None:
-    def figures(run: stencil_bench.Result) -> dict[str, str]:
+def _print_stencils(machine: dict[str, str], results: list[of_stencils.Result]) -> None:
+    def figures(run: of_stencils.Result) -> dict[str, str]:
         return {
             "Gpoint/s": f"{run.gpoints:.2f}",
             ("effective\n" if run.effective else "") + "GB/s": f"{run.gbytes:.1f}",
@@ -154,8 +154,8 @@ def _print_stencils(machine: dict[str, str], results: list[stencil_bench.Result]
         print_lines(f"\n{case}", _scaling_table([result for result in results if result.case == case], figures))
 
 
-def _print_device(machine: dict[str, str], results: list[device_bench.DeviceResult]) -> None:
-    on_cuda = isinstance(results[0], device_bench.CudaResult)
+def _print_device(machine: dict[str, str], results: list[on_device.DeviceResult]) -> None:
+    on_cuda = isinstance(results[0], on_device.CudaResult)
     heading = "{gpu}, CUDA {cuda}, PyTorch {torch}" if on_cuda else "{device}, {platform} {driver}"
     peer = "cuBLAS" if on_cuda else "NumPy"
     print_lines(heading.format(**machine))

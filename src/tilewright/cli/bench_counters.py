@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from tilewright.bench.on_cpu import Result
+from tilewright.bench.with_counters import KNOWN_CASE, Calibration, Rates
 from tilewright.cli.output import print_lines, table
-from tilewright.suite.bench import Result
-from tilewright.suite.counter_bench import KNOWN_CASE, Calibration, Rates
 
 _FIGURES = "A classical {case} counted {counted:,} operations and executed {executed:,}"
 _VERDICTS = {

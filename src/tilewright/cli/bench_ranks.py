@@ -7,13 +7,13 @@ from typing import Any
 import typer
 
 from tilewright import settings
+from tilewright.bench import on_ranks
+from tilewright.bench.on_ranks import Result
+from tilewright.bench.trials import Case
 from tilewright.cli.output import print_json, print_lines, table
 from tilewright.cli.status import FAILED, refusing_bad_input
 from tilewright.distributed.groups import world
 from tilewright.measure.display import duration
-from tilewright.suite import distributed_bench
-from tilewright.suite.distributed_bench import Result
-from tilewright.suite.trials import Case
 
 
 def bench(cases: Callable[[], list[Case]], stencil: str | None, options: dict[str, Any], as_json: bool) -> None:
@@ -25,8 +25,8 @@ def bench(cases: Callable[[], list[Case]], stencil: str | None, options: dict[st
             block.enter_context(settings.config(**options))
             return cases()
 
-        chosen, machine = world.agree("bench", parse)[0], distributed_bench.machine_summary()
-        results = [result for case in chosen for result in distributed_bench.measure(case)]
+        chosen, machine = world.agree("bench", parse)[0], on_ranks.machine_summary()
+        results = [result for case in chosen for result in on_ranks.measure(case)]
     if world.rank == 0 and as_json:
         print_json({"machine": machine, "results": results})
     elif world.rank == 0:

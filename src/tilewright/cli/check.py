@@ -14,8 +14,8 @@ from tilewright.machine import launch
 from tilewright.measure.display import text_table
 
 if TYPE_CHECKING:
-    from tilewright.suite.check.schema import Suite
-    from tilewright.suite.results.record import Record, Result
+    from tilewright.check.results.record import Record, Result
+    from tilewright.check.schema import Suite
 
 _LISTED_CORES = 4  # Of more, only the slowest and the fastest are shown.
 
@@ -50,9 +50,9 @@ def check(
 
     Under mpiexec, oshrun or srun, it checks every host, and then the links between them.
     """
-    from tilewright.suite.check import session, suites
-    from tilewright.suite.results import record, verdict
-    from tilewright.suite.schedulers import hosts
+    from tilewright.check import session, suites
+    from tilewright.check.results import record, verdict
+    from tilewright.check.schedulers import hosts
 
     def show(done: session.Session) -> None:
         with suppress(OSError):  # The output may be on the disk that is full.
@@ -69,7 +69,7 @@ def check(
             raise ValueError(f"the job has {len(names)} hosts, but no launcher that tilewright knows has joined them")
         request = session.Request(suites.load(None), output, describe, inject_fault, hosts.own_name(names))
         if launch.ranks():
-            from tilewright.suite.check import job
+            from tilewright.check import job
 
             raise typer.Exit(job.run(request, lambda: load_suite(context.params), _say, show).value)
         request.suite = load_suite(context.params)
@@ -80,7 +80,7 @@ def check(
 
 def load_suite(given: dict[str, Any]) -> "Suite":
     """From the parameters of the command, as they were parsed."""
-    from tilewright.suite.check import suites
+    from tilewright.check import suites
 
     keys = {key: given[key] for key in ("quick", "duration", "memory", "reportable")}
     keys["devices"] = list(given["device"] or ())
@@ -93,7 +93,7 @@ def _say(text: str) -> None:
 
 
 def _summary(record: "Record", path: Path) -> list[str]:
-    from tilewright.suite.results import verdict
+    from tilewright.check.results import verdict
 
     cores = sorted((each for each in record.results if each.kind == "core"), key=lambda each: each.figure or 0)
     hidden = {each.name for each in cores[1:-1]} if len(cores) > _LISTED_CORES else set()

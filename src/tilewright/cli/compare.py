@@ -11,7 +11,7 @@ from tilewright.cli.status import refusing_bad_input
 from tilewright.measure.display import text_table, visible
 
 if TYPE_CHECKING:
-    from tilewright.suite.comparison import Comparison
+    from tilewright.check.comparison import Comparison
 
 _VERDICTS = {"PASSED": "No regression was found.", "FAILED": "REGRESSION", "UNDECIDED": "UNDECIDED"}
 
@@ -23,8 +23,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare two checks. Exits 1 on a regression, and 3 if one is not ruled out."""
-    from tilewright.suite import comparison
-    from tilewright.suite.results import folders
+    from tilewright.check import comparison
+    from tilewright.check.results import folders
 
     with refusing_bad_input():
         least = comparison.TOLERANCE if tolerance is None else tolerance

@@ -9,10 +9,10 @@ from tilewright.measure.display import text_table
 
 def info(as_json: AsJson = False) -> None:
     """Describe this machine, and point out settings that cost speed."""
-    from tilewright.suite import system
-    from tilewright.suite.system import prose
+    from tilewright import info as machine_info
+    from tilewright.info import prose
 
-    machine = system.describe()
+    machine = machine_info.describe()
     if as_json:
         return print_json(machine)
     sections = dict(prose.lines(machine))

@@ -8,10 +8,10 @@ import typer
 import tilewright as tw
 from tilewright.cli.output import AsJson, print_json, print_lines
 from tilewright.cli.status import FAILED, refusing_bad_input
+from tilewright.files.multiply import Outcome, Precision, multiply_files
+from tilewright.files.stored import DecimalMark
 from tilewright.measure.shapes import spell
 from tilewright.settings import ARITHMETICS
-from tilewright.suite.files.stored import DecimalMark
-from tilewright.suite.multiply import Outcome, Precision, multiply_files
 
 
 def multiply(

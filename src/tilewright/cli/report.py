@@ -10,7 +10,7 @@ from tilewright.cli.output import AsJson, print_json, print_lines
 from tilewright.cli.status import BAD_INPUT, refusing_bad_input
 
 if TYPE_CHECKING:
-    from tilewright.suite.report.outputs import Outputs
+    from tilewright.check.report.outputs import Outputs
 
 
 def report(
@@ -28,7 +28,7 @@ def report(
 
     The exit status is 0 if every host passed, 1 if one failed, and 3 if evidence is lacking or a host is an outlier.
     """
-    from tilewright.suite.report.outputs import Outputs
+    from tilewright.check.report.outputs import Outputs
 
     # A fleet is millions of small objects without cycles, which the collector would search over and over.
     gc.disable()
@@ -42,8 +42,8 @@ def report(
 
 
 def _report(files: "Outputs", as_json: bool) -> int:
-    from tilewright.suite.report import exports
-    from tilewright.suite.report.assessment import assess
+    from tilewright.check.report import exports
+    from tilewright.check.report.assessment import assess
 
     with refusing_bad_input():
         assessment = assess(files.sources)

@@ -15,7 +15,7 @@ from tilewright.cli.output import AsJson, echo, print_json, print_lines
 from tilewright.cli.status import refusing_bad_input
 
 if TYPE_CHECKING:
-    from tilewright.suite.schedulers.submission import Plan
+    from tilewright.check.schedulers.submission import Plan
 
 # What it does not know is `check`'s.
 CONTEXT = {"ignore_unknown_options": True}
@@ -48,10 +48,10 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Run `tilewright check` on many hosts under Slurm, PBS Pro or Torque, as one job for each."""
-    from tilewright.suite.results.verdict import Verdict
-    from tilewright.suite.schedulers import choice, submission, waiting
-    from tilewright.suite.schedulers import hosts as host_lists
-    from tilewright.suite.schedulers.jobs import Order
+    from tilewright.check.results.verdict import Verdict
+    from tilewright.check.schedulers import choice, submission, waiting
+    from tilewright.check.schedulers import hosts as host_lists
+    from tilewright.check.schedulers.jobs import Order
 
     with refusing_bad_input():
         if timeout is not None and not timeout > 0:
@@ -87,8 +87,8 @@ def submit(
 
 def _checking(context: typer.Context, arguments: list[str]) -> dict[str, Any]:
     """What `check` would refuse is refused here, once, and not on each host after the queue."""
-    from tilewright.suite import site
-    from tilewright.suite.schedulers.jobs import minutes_for
+    from tilewright.check import site
+    from tilewright.check.schedulers.jobs import minutes_for
 
     root: Any = context.find_root()
     asked = root.command.get_command(root, "check").make_context("check", list(arguments), root).params
@@ -130,9 +130,9 @@ def _as_data(plan: "Plan") -> dict[str, Any]:
 
 
 def _report(plan: "Plan", as_json: bool) -> int:
-    from tilewright.suite.report import exports
-    from tilewright.suite.report.assessment import assess
-    from tilewright.suite.schedulers.jobs import LOGS
+    from tilewright.check.report import exports
+    from tilewright.check.report.assessment import assess
+    from tilewright.check.schedulers.jobs import LOGS
 
     assessment = assess([plan.folder])
     if as_json:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewright import dlpack
+from tilewright.backends import dlpack
 from tilewright.distributed import layout, transfers
 from tilewright.distributed.array import DistributedArray, alike
 from tilewright.distributed.group import Group

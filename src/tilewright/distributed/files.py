@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import storage
 from tilewright.distributed import layout
 from tilewright.distributed.array import DistributedArray, alike
 from tilewright.distributed.creation import created
 from tilewright.distributed.groups import group_of
+from tilewright.machine import storage
 
 
 def load(path: str | os.PathLike[str], *, comm: Any = None) -> DistributedArray:

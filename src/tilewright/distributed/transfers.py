@@ -15,7 +15,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tilewright import streaming
+from tilewright.backends.offload import streaming
 from tilewright.distributed.transports import Progress, Transport
 from tilewright.machine import affinity
 from tilewright.measure.events import note_bytes, phase

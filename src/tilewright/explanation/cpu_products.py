@@ -9,14 +9,16 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tilewright import settings
-from tilewright.cpu import launch, methods, plan, programs, tuning, verdicts
-from tilewright.cpu.direct import Loads, Sweep
-from tilewright.cpu.formats import FORMATS
-from tilewright.cpu.stacks import Batch
-from tilewright.cpu.tasks import Plan
-from tilewright.cpu.tiles import Order, Tile
+from tilewright.backends.cpu import tuning
+from tilewright.backends.cpu.direct.stacks import Batch
+from tilewright.backends.cpu.direct.tiling import Loads, Sweep
+from tilewright.backends.cpu.formats import FORMATS
+from tilewright.backends.cpu.packed import verdicts
+from tilewright.backends.cpu.planning import launch, methods, plan, programs
+from tilewright.backends.cpu.planning.tasks import Plan
+from tilewright.backends.cpu.tiles import Order, Tile
 from tilewright.explanation import cpu
-from tilewright.explanation.rehearsal import Loop
+from tilewright.explanation.dry_run import Loop
 from tilewright.explanation.report import Copy, Explanation, Guard
 from tilewright.machine.processor import this_processor
 from tilewright.measure.display import counted

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilewright.cpu.stencils import launch
-from tilewright.cpu.stencils.access import Spacing
-from tilewright.cpu.stencils.kernel import LOOPS, update_box
-from tilewright.cpu.stencils.launch import Launch
+from tilewright.backends.cpu.stencils import launch
+from tilewright.backends.cpu.stencils.access import Spacing
+from tilewright.backends.cpu.stencils.kernel import LOOPS, update_box
+from tilewright.backends.cpu.stencils.launch import Launch
 from tilewright.explanation import cpu, forms
 from tilewright.explanation.report import Copy, Explanation
 from tilewright.measure.display import counted

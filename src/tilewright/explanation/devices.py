@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tilewright import settings
-from tilewright.contract import dtype_name
-from tilewright.cuda import plan as cuda_plan
+from tilewright.backends.cuda import plan as cuda_plan
+from tilewright.backends.offload.contract import dtype_name
 from tilewright.explanation import cpu, forms, stand_ins
 from tilewright.explanation.report import Bound, Copy, Explanation, Guard
 from tilewright.measure.display import counted
@@ -93,15 +93,15 @@ def _cost(count: int, m: int, n: int, k: int, itemsize: int) -> tuple[int, int]:
 
 
 def _on_opencl(device: Any, cost: tuple[int, int], per_lane: int, lanes: int) -> tuple[str, Bound]:
-    from tilewright.opencl import runtime
+    from tilewright.backends.opencl import runtime
 
     is_cpu = runtime.limits(device).is_cpu
     return f"opencl ({device.name})", cpu.bound(*cost, per_lane, lanes) if is_cpu else Bound(*cost, _GPU_BALANCE)
 
 
 def _opencl_product(heard: Heard) -> Explanation:
-    from tilewright.opencl import kernels
-    from tilewright.opencl.plan import Dots, Rows
+    from tilewright.backends.opencl import kernels
+    from tilewright.backends.opencl.plan import Dots, Rows
 
     plan, problem, device = heard["kernel"][0]
     tile = plan.tile
@@ -156,7 +156,7 @@ def _cuda_product(heard: Heard) -> Explanation:
     if not guard.passed:
         why = "the guard refused the data" if refused else "the packed copies do not fit, or a graph is being recorded"
         return replace(found, why=why, guard=guard)
-    from tilewright.cuda import kernels
+    from tilewright.backends.cuda import kernels
 
     return replace(
         found,
@@ -178,7 +178,7 @@ def _refusal(*surveys: Any) -> str:
 
 
 def _cuda_stencil(launch: Any, device: Any, work: Sweep | Iteration, shape: Shape) -> Explanation:
-    from tilewright.cuda.stencils.source import source
+    from tilewright.backends.cuda.stencils.source import source
 
     plan = launch.plan
     return Explanation(

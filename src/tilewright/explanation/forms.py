@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilewright.expression import Apply, Form
+from tilewright.backends.expression import Apply, Form
 from tilewright.measure.shapes import Shape
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import contract, dlpack, products, settings
-from tilewright.explanation import cpu_products, rehearsal, stand_ins
+from tilewright import products, settings
+from tilewright.backends import dlpack
+from tilewright.backends.offload import contract
+from tilewright.explanation import cpu_products, dry_run, stand_ins
 from tilewright.explanation.report import Explanation
 from tilewright.measure.launches import listening
 from tilewright.measure.shapes import spell
@@ -25,8 +27,8 @@ def explain(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Explanation:
     if device == "cuda":  # Any keyword avoids a shortcut to cuBLAS, which has the same plan and announces nothing.
         keywords.setdefault("casting", "same_kind")
     out, a, b = stand_ins.moved(out, (a, b))
-    with np.errstate(all="ignore"), rehearsal.listening() as loop, listening() as heard:
-        c = products.route(rehearsal.gufunc, a, b, out, **keywords)
+    with np.errstate(all="ignore"), dry_run.listening() as loop, listening() as heard:
+        c = products.route(dry_run.gufunc, a, b, out, **keywords)
 
     if device == "cpu":
         found = cpu_products.describe(loop, a, b, c)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tilewright import dlpack
-from tilewright.devices import is_opencl
+from tilewright.backends import dlpack
 from tilewright.jit.system import CACHE_LINE
+from tilewright.machine.devices import is_opencl
 
 
 def untracked(x: Any) -> Any:
@@ -59,7 +59,7 @@ def _on_opencl(target: Any, operands: Sequence[Any]) -> list[Any]:
     """No plan depends on the values, so they stay behind."""
     import pyopencl as cl
 
-    from tilewright.opencl.views import View
+    from tilewright.backends.opencl.views import View
 
     if not target.size or View.of(target).read_only:
         return [target, *operands]
@@ -74,7 +74,7 @@ def _on_opencl(target: Any, operands: Sequence[Any]) -> list[Any]:
 
 def _on_cuda(target: Any, operands: Sequence[Any]) -> list[Any]:
     if not dlpack.is_tensor(target):
-        from tilewright.cuda.arrays import Borrowed
+        from tilewright.backends.cuda.arrays import Borrowed
 
         if (borrowed := Borrowed(target)).read_only:
             return [target, *operands]

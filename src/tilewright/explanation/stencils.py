@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from tilewright.cpu.stencils import launch as cpu
+from tilewright.backends.cpu.stencils import launch as cpu
 from tilewright.explanation import cpu_stencils, stand_ins
 from tilewright.explanation.report import Copy, Explanation
 from tilewright.measure.display import counted

@@ -6,19 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from tilewright.jit.records import Record
-from tilewright.jit.values import (
-    ADDRESS,
-    INDEX,
-    INT,
-    VOID,
-    Number,
-    Pointer,
-    Type,
-    Value,
-    builder,
-    constant,
-    declared,
-)
+from tilewright.jit.values import ADDRESS, INDEX, INT, VOID, Number, Pointer, Type, Value, builder, constant, declared
 from tilewright.jit.vectors import Vectors
 
 _WRITEABLE, _WARNS_ON_WRITE = 0x400, 1 << 31

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from tilewright import interrupts
+from tilewright.machine import interrupts
 from tilewright.machine.instruction_sets import InstructionSet
 
 Thing = TypeVar("Thing")

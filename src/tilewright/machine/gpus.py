@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.devices import DeviceError, naming_the_extra
+from tilewright.machine.devices import DeviceError, naming_the_extra
 
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from llvmlite import binding as llvm
 
-from tilewright import interrupts
+from tilewright.machine import interrupts
 
 
 @dataclass(frozen=True)

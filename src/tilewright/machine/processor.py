@@ -6,8 +6,7 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
-from tilewright import interrupts
-from tilewright.machine import hardware, instruction_sets
+from tilewright.machine import hardware, instruction_sets, interrupts
 from tilewright.machine.cgroups import ROOT
 from tilewright.machine.instruction_sets import InstructionSet
 

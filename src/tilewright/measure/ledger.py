@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tilewright import interrupts
+from tilewright.machine import interrupts
 from tilewright.measure.events import Marks, Sign, Signature, in_call, profiles, thread
 
 Key = tuple[int, int, str, Signature, int, int]  # the caller's code and place, name, signature, tasks, threads

@@ -1,4 +1,4 @@
-"""Stencils: trace a user's function to one form (`tilewright.expression`), and run it on a back end."""
+"""Stencils: trace a user's function to one form (`tilewright.backends.expression`), and run it on a back end."""
 
 from tilewright.stencils.iteration import Iterated
 from tilewright.stencils.language import index, max, maximum, min, minimum, step, where

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.contract import overlap, overlaps_itself
-from tilewright.devices import is_opencl
+from tilewright.backends.offload.contract import overlap, overlaps_itself
+from tilewright.machine.devices import is_opencl
 from tilewright.stencils import backends
 from tilewright.stencils.terms import line_of
 from tilewright.stencils.tracing import Kind, Traced

@@ -1,4 +1,4 @@
-"""What a back end provides, and which one a call runs on. `tilewright.expression` says what must be computed.
+"""What a back end provides, and which one a call runs on. `tilewright.backends.expression` says what must be computed.
 
 The front end has checked everything before `sweep` or `evolve`: the arrays have one shape and the form's dtypes,
 outputs can be written, and nothing overlaps except as the form allows. The shape or the region may be empty.
@@ -11,13 +11,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tilewright import dlpack, settings
-from tilewright.cpu.stencils import launch
-from tilewright.cuda import stencils as cuda
-from tilewright.devices import naming_the_extra
-from tilewright.expression import Form
+from tilewright import settings
+from tilewright.backends import dlpack
+from tilewright.backends.cpu.stencils import launch
+from tilewright.backends.cuda import stencils as cuda
+from tilewright.backends.expression import Form
+from tilewright.backends.opencl import stencils as opencl
+from tilewright.machine.devices import naming_the_extra
 from tilewright.measure.events import phase
-from tilewright.opencl import stencils as opencl
 
 
 class Evolution(Protocol):
@@ -55,7 +56,7 @@ class Backend(Protocol):
 def _load(device: str) -> None:
     """Import a device's libraries, so that a profile counts that as setting up."""
     with naming_the_extra(kind := device.partition(":")[0]):
-        importlib.import_module(f"tilewright.{kind}.stencils.host")
+        importlib.import_module(f"tilewright.backends.{kind}.stencils.host")
 
 
 def choose(arrays: Collection[Any]) -> Backend:

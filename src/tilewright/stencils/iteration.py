@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tilewright.devices import is_opencl
+from tilewright.machine.devices import is_opencl
 from tilewright.stencils.backends import Evolution
 from tilewright.stencils.terms import warn
 

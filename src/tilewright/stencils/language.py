@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from tilewright.expression import Index, Step
+from tilewright.backends.expression import Index, Step
 from tilewright.stencils.terms import Operand, Term, apply, as_term, graph, refuse
 
 

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Hashable
 from dataclasses import replace
 
-from tilewright.expression import Apply, Constant, Form, Node, Scalar
+from tilewright.backends.expression import Apply, Constant, Form, Node, Scalar
 from tilewright.stencils.tracing import Traced
 
 

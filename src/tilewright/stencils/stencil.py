@@ -10,10 +10,10 @@ from typing import Any, NoReturn, overload
 
 import numpy as np
 
-from tilewright import dlpack
-from tilewright.cpu.stencils import launch as cpu
-from tilewright.cpu.stencils.replay import Replay
-from tilewright.expression import MODES, Form
+from tilewright.backends import dlpack
+from tilewright.backends.cpu.stencils import launch as cpu
+from tilewright.backends.cpu.stencils.replay import Replay
+from tilewright.backends.expression import MODES, Form
 from tilewright.measure import workloads
 from tilewright.measure.events import call, in_call, phase, profiles
 from tilewright.stencils.arguments import Arguments

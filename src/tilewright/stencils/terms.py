@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tilewright.expression import COMPARISONS, LOGIC, OPERATIONS, Apply, Constant, Node
+from tilewright.backends.expression import COMPARISONS, LOGIC, OPERATIONS, Apply, Constant, Node
 
 _LIBRARIES = ("tilewright.", "numpy.")
 

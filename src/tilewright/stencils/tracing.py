@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tilewright.expression import Apply, Constant, Form, Load, Node, Scalar
+from tilewright.backends.expression import Apply, Constant, Form, Load, Node, Scalar
 from tilewright.stencils.language import Reduction
 from tilewright.stencils.terms import Graph, Operand, Term, as_term, graph, refuse, tracing, users_line
 

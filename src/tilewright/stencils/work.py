@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from tilewright.expression import Form
+from tilewright.backends.expression import Form
 from tilewright.stencils.backends import Backend, Evolution
 from tilewright.stencils.iteration import Report, Schedule, are_finite
 from tilewright.stencils.tracing import Traced

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright import dlpack, products, settings
+from tilewright import products, settings
+from tilewright.backends import dlpack
 from tilewright.distributed import transfers
 from tilewright.distributed.creation import numbers
 from tilewright.distributed.group import Deferred, Group

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from tilewright.backends.expression import Form, Scalar
 from tilewright.distributed.array import DistributedArray, alike
 from tilewright.distributed.stencils import rounds
-from tilewright.expression import Form, Scalar
 from tilewright.stencils.backends import Evolution
 from tilewright.stencils.iteration import are_finite
 from tilewright.stencils.work import Iteration, Prepare, Sweep

@@ -7,8 +7,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilewright.backends.expression import IDENTITIES, Apply, Constant, Form, Index, Node, Scalar
 from tilewright.distributed.stencils.parts import Part
-from tilewright.expression import IDENTITIES, Apply, Constant, Form, Index, Node, Scalar
 
 _ORIGIN, _LENGTH, _START, _STOP = range(4)  # the scalars of one axis
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.backends.offload.streaming import Index
 from tilewright.distributed.group import Group
 from tilewright.distributed.layout import extent, slices
 from tilewright.distributed.stencils.parts import Cuts
 from tilewright.distributed.transfers import Transfer
-from tilewright.streaming import Index
 
 Array = NDArray[Any]
 

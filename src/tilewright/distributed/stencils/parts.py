@@ -12,8 +12,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tilewright.backends.expression import Form
 from tilewright.distributed.layout import Layout, Region
-from tilewright.expression import Form
 
 # What Python and the transport add to a round, in updates of a point. It fits two ranks on one Zen 5.
 ROUND_UPDATES = 500_000

@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.cpu.stencils import launch as cpu
+from tilewright.backends.cpu.stencils import launch as cpu
+from tilewright.backends.expression import Form
+from tilewright.backends.offload.stencils import reductions
 from tilewright.distributed import transfers
 from tilewright.distributed.array import DistributedArray
 from tilewright.distributed.group import Deferred
@@ -14,10 +16,8 @@ from tilewright.distributed.stencils import parts
 from tilewright.distributed.stencils.forms import windowed
 from tilewright.distributed.stencils.halos import Array, halos_of
 from tilewright.distributed.stencils.parts import Cuts, Part
-from tilewright.expression import Form
 from tilewright.stencils.backends import Evolution
 from tilewright.stencils.work import Iteration, Sweep
-from tilewright.sweeps import reductions
 
 Reductions = tuple[float, ...]
 

@@ -8,8 +8,8 @@ from typing import Any, NoReturn, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.devices import naming_the_extra
 from tilewright.distributed.transports import Progress
+from tilewright.machine.devices import naming_the_extra
 
 with naming_the_extra("mpi"):
     from mpi4py import MPI

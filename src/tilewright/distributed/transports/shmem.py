@@ -17,8 +17,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.devices import naming_the_extra
 from tilewright.distributed.transports import Progress
+from tilewright.machine.devices import naming_the_extra
 
 # With this component, which OpenSHMEM has no use for, Open MPI 4.1 crashes at exit.
 os.environ.setdefault("OMPI_MCA_osc", "^rdma")

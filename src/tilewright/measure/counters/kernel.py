@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tilewright import interrupts
+from tilewright.machine import interrupts
 from tilewright.machine.cgroups import read
 from tilewright.measure.counters.events import IN_KERNEL, RAW, SOFTWARE, Code
 

@@ -1,0 +1,1 @@
+"""Where products and stencils run: the CPU, CUDA and OpenCL."""

@@ -1,0 +1,1 @@
+"""The methods for small, thin and stacked products, whose kernels read the operands where they lie."""

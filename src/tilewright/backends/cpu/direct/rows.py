@@ -1,0 +1,92 @@
+"""The direct kernel whose vectors hold neighbouring columns of B and C. It broadcasts A, which may have any strides."""
+
+from collections.abc import Callable
+
+from tilewright.backends.cpu.direct.tiling import (
+    Loads,
+    Piece,
+    Sums,
+    Sweep,
+    Work,
+    clamped,
+    pieces_of,
+    prefetch_a,
+    sum_steps,
+    swapped,
+)
+from tilewright.backends.cpu.formats import Entry, Output
+from tilewright.jit import Value, fused, interleave, routine
+from tilewright.jit.system import CACHE_LINE
+
+Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
+
+
+@routine
+def multiply_rows(sweep: Sweep, work: Work) -> None:
+    work = work.known_to(sweep)
+    for tile in pieces_of(sweep, work):
+        _multiply_tile(work, tile)
+
+
+def _multiply_tile(work: Work, tile: Piece) -> None:
+    sweep, lanes, format = tile.sweep, tile.sweep.inputs, tile.sweep.format
+    firsts = range(0, sweep.across * sweep.lanes, sweep.lanes)
+    masks = {first: lanes.mask(tile.columns * format.parts - first) for first in firsts}
+    b_row = _row_reader(work, tile, masks)
+
+    def add_step(sums: Sums, k: Value) -> None:
+        row, along = b_row(k), k * work.shape.a.column_step
+        prefetch_a(work, tile, k)
+        for a_row, totals in zip(tile.a_rows, sums, strict=True):
+            for part in range(format.parts):
+                scale = lanes.broadcast(a_row + along + part * format.part_size)
+                for total, values in zip(totals, row, strict=True):
+                    total[part].set(lanes.multiply_add(scale, values, total[part]))
+
+    sums = sum_steps(sweep, tile.start, tile.stop, 1, add_step)
+    entries = (_interleaved if sweep.interleaves else _by_rows)(tile, masks, sums)
+    Output(sweep.outputs(sweep.lanes), work.alpha, tile.beta).write(entries)
+
+
+def _row_reader(work: Work, tile: Piece, masks: Masks) -> Callable[[Value], list[Value]]:
+    """What loads the tile's part of row k of B."""
+    sweep, lanes, format = tile.sweep, tile.sweep.inputs, tile.sweep.format
+    if sweep.loads is Loads.GATHERED:
+        columns = [tile.b.column_step * clamped(j, tile.columns) for j in range(sweep.columns)]
+        places = [column + part * format.part_size for column in columns for part in range(format.parts)]
+
+    def read(k: Value) -> list[Value]:
+        run = tile.b.at(k, 0)
+        if sweep.loads is Loads.GATHERED:
+            elements = [(run + place).to(lanes.stored.element)[0] for place in places]
+            return [lanes.widen(lanes.stored.of(elements[first : first + sweep.lanes])) for first in masks]
+        if sweep.prefetches_b:
+            for offset in range(0, sweep.columns * format.size, CACHE_LINE):
+                (run + (work.ahead + offset)).prefetch()
+        padded = sweep.loads is Loads.PACKED
+        return [lanes.load(run + first * format.part_size, None if padded else mask) for first, mask in masks.items()]
+
+    return read
+
+
+def _by_rows(tile: Piece, masks: Masks, sums: Sums) -> list[Entry]:
+    sweep, entries = tile.sweep, []
+    for i, row in enumerate(sums):
+        run = tile.c.at(clamped(i, tile.rows), 0)
+        for (first, mask), totals in zip(masks.items(), row, strict=True):
+            total: Value = totals[0]
+            if sweep.format.kind == "c":  # re(a) * b + i * im(a) * b
+                total = fused(swapped(totals[1]), sweep.inputs.sums.of([-1, 1] * sweep.elements), total)
+            entries.append((run + first * sweep.output.part_size, total, mask))
+    return entries
+
+
+def _interleaved(tile: Piece, masks: Masks, sums: Sums) -> list[Entry]:
+    """The whole tile is one run of C."""
+    sweep, entries = tile.sweep, []
+    for across, column in enumerate(masks):
+        for number, values in enumerate(interleave([row[across][0] for row in sums])):
+            first = column * sweep.rows + number * sweep.lanes
+            mask = sweep.inputs.mask(tile.columns * sweep.rows - first)
+            entries.append((tile.c.data + first * sweep.output.size, values, mask))
+    return entries

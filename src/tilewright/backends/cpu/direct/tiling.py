@@ -1,0 +1,232 @@
+"""What the direct kernels share. They read operands where they lie, for products too small or thin to repay packing.
+
+One call does a whole stack, tile by tile. There are two ways to fill a vector: `rows` and `dots`.
+
+A kernel may serve any shape. Then a tile that reaches past the edge repeats the last row or column, or masks its
+lanes, and stores only what is real. Or it is *exact*: its strides are constants, and each edge has a smaller tile.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tilewright.backends.cpu.formats import Format, Lanes
+from tilewright.backends.cpu.planning.problem import pieces, round_up
+from tilewright.backends.cpu.records import Matrix, Shape
+from tilewright.jit import (
+    Number,
+    Pointer,
+    Real,
+    Record,
+    Value,
+    Variable,
+    either,
+    loop,
+    maximum,
+    minimum,
+    select,
+    shuffle,
+    spans,
+)
+from tilewright.jit.system import CACHE_LINE
+from tilewright.machine.instruction_sets import InstructionSet
+
+_A_AHEAD = 1024  # bytes beyond the tile's own rows
+
+Count = Value | int  # an int is known while the code is written
+
+
+class Loads(Enum):
+    """How a kernel reads B."""
+
+    PACKED = auto()  # from panels, in whole vectors
+    IN_PLACE = auto()
+    STREAMED = auto()  # in place and from main memory: used by all rows of A while it is near
+    GATHERED = auto()  # an element at a time, with any strides
+
+
+class Exact(NamedTuple):
+    """What a kernel for just one shape takes as known. The stack, and the number of whole tiles, may still vary."""
+
+    heights: tuple[int, int]  # of the first tile and of the last
+    widths: tuple[int, int]
+    depth: int | None  # if every slice has the same
+    chunk: int
+    a: tuple[int, int]  # the steps between rows and between columns
+    b: tuple[int, int]
+    c: tuple[int, int]
+
+
+class Panels(NamedTuple):
+    """How a packed B lies."""
+
+    width: int
+    bytes: int
+    steps: tuple[int, int]  # between rows and between columns
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One variant of a direct kernel."""
+
+    isa: InstructionSet
+    format: Format
+    output: Format
+    dots: bool
+    lanes: int
+    rows: int
+    across: int  # the vectors in a row of the tile, or for `dots` its columns
+    ways: int  # sets of accumulators that take turns along k, where one set would leave the pipes waiting
+    loads: Loads
+    unroll: int  # a load of its own for each streamed row lets the hardware learn its stride
+    prefetches_a: bool = False  # for short rows that follow each other in main memory
+    prefetches_b: bool = False
+    interleaves: bool = False  # for a C of just `rows` rows whose columns follow each other
+    exact: Exact | None = None
+
+    @property
+    def inputs(self) -> Lanes:
+        return Lanes(self.isa, self.format, self.lanes, direct=True)
+
+    def outputs(self, count: int) -> Lanes:
+        return Lanes(self.isa, self.output, count, direct=True)
+
+    @property
+    def elements(self) -> int:
+        """In one vector."""
+        return self.lanes // self.format.parts
+
+    @property
+    def columns(self) -> int:
+        return self.across if self.dots else self.across * self.elements
+
+    def panels(self, depth: int) -> Panels:
+        width, size = 1 if self.dots else self.columns, self.format.size
+        panel = round_up(depth * width * size, CACHE_LINE)
+        return Panels(width, panel, (width * size, panel if self.dots else size))
+
+
+class Work(Record):
+    shape: Shape  # whose offsets are addresses
+    tile_step: Value  # the bytes from one tile's columns of B to the next's
+    ahead: Value  # how far on a streamed B is prefetched
+    chunk: Value  # the steps that are summed in registers before they are added into C
+    alpha: Real
+    beta: Real
+
+    def known_to(self, sweep: Sweep) -> "Work":
+        """A private copy, with constants for all that the kernel knows."""
+        work = self.private()
+        if exact := sweep.exact:
+            work.update(chunk=exact.chunk)
+            if exact.depth is not None:
+                work.shape.update(k=exact.depth)
+            for stack, (row, column) in ((work.shape.a, exact.a), (work.shape.b, exact.b), (work.shape.c, exact.c)):
+                stack.update(row_step=row, column_step=column)
+        return work
+
+
+@dataclass
+class Piece:
+    """One chunk of one tile, as the kernel's loops reach it."""
+
+    sweep: Sweep  # with this tile's own rows and columns
+    a_rows: list[Pointer]
+    b: Matrix  # from the tile's first column on
+    c: Matrix  # from its corner on
+    rows: Count  # those that are real
+    columns: Count
+    start: Value
+    stop: Value
+    beta: Value
+
+
+Cut = tuple[Value, Count]  # where a tile starts along one side, and its length
+
+
+def clamped(index: int, count: Count) -> Count:
+    """The row or column that stands for this one of a tile, of which `count` are real."""
+    return min(index, count - 1) if isinstance(count, int) else minimum(count - 1, index)
+
+
+def _cuts(total: Value, size: int, lengths: tuple[int, int] | None, masked: bool) -> Iterator[Cut]:
+    """The tiles along one side. The caller's loop writes their code once for each kind."""
+    if lengths:
+        whole = total - total % size
+        for length in dict.fromkeys(lengths):
+            with loop(whole, step=size) if length == size else loop(total, whole, size) as start:
+                yield start, length
+    elif masked:  # masks are kept for the edge, since most CPUs are slower with them
+        with spans(total, size) as (start, left), either(left == size) as (whole_tile, edge):
+            with whole_tile:
+                yield start, size
+            with edge:
+                yield start, left
+    else:
+        with spans(total, size) as span:
+            yield span
+
+
+def _tiles(sweep: Sweep, shape: Shape) -> Iterator[tuple[Cut, Cut]]:
+    exact = sweep.exact
+    down = shape.m, sweep.rows, exact.heights if exact else None, False
+    across = shape.n, sweep.columns, exact.widths if exact else None, not sweep.dots
+    if sweep.loads is Loads.STREAMED:
+        return ((rows, columns) for columns in _cuts(*across) for rows in _cuts(*down))
+    return ((rows, columns) for rows in _cuts(*down) for columns in _cuts(*across))
+
+
+def pieces_of(sweep: Sweep, work: Work) -> Iterator[Piece]:
+    """The kernel's loops, round the body of the caller's."""
+    shape = work.shape
+    with loop(shape.count) as number:
+        a, b, c = (stack.matrix(Pointer.at(0), number) for stack in (shape.a, shape.b, shape.c))
+        for (i, rows), (j, columns) in _tiles(sweep, shape):
+            own = replace(sweep, rows=rows) if isinstance(rows, int) else sweep
+            if isinstance(columns, int):
+                own = replace(own, across=columns if sweep.dots else pieces(columns, sweep.elements))
+            a_rows = [a.at(i, 0) + a.row_step * clamped(row, rows) for row in range(own.rows)]
+            b_tile = Matrix.local().copy_of(b).update(data=b.data + j // sweep.columns * work.tile_step)
+            with loop(maximum(shape.k, 1), step=work.chunk) as start:  # k = 0 still writes zeros
+                stop, beta = minimum(start + work.chunk, shape.k), select(start == 0, work.beta, 1)
+                yield Piece(own, a_rows, b_tile, c.starting_at(i, j), rows, columns, start, stop, beta)
+
+
+Sums = list[list[list[Variable]]]  # by row, then across, then for a complex product two
+
+
+def sum_steps(sweep: Sweep, start: Value, stop: Value, stride: int, add_step: Callable[[Sums, Value], None]) -> Sums:
+    """Call `add_step` for each k from `start` that leaves room for `stride` steps before `stop`."""
+    zero = sweep.inputs.sums.full(0)
+    sets = [
+        [[[Variable(zero) for _ in range(sweep.format.parts)] for _ in range(sweep.across)] for _ in range(sweep.rows)]
+        for _ in range(sweep.ways)
+    ]
+    unroll = max(sweep.ways, sweep.unroll)
+    if unroll > 1:
+        whole = stop - (stop - start) % (unroll * stride)
+        with loop(whole, start, step=unroll * stride) as k:
+            for step in range(unroll):
+                add_step(sets[step % sweep.ways], k + step * stride)
+        flat = [[total for row in sums for totals in row for total in totals] for sums in sets]
+        for first, *others in zip(*flat, strict=True):
+            for other in others:
+                first.set(sweep.inputs.add(first, other))
+        start = whole
+    with loop(stop - (stride - 1), start, step=stride) as k:
+        add_step(sets[0], k)
+    return sets[0]
+
+
+def prefetch_a(work: Work, tile: Piece, k: Number) -> None:
+    """Fetch the rows to come in the order of memory, as fast as this tile uses its own."""
+    sweep = tile.sweep
+    used = sweep.rows * sweep.format.size  # in each step
+    step = maximum(work.shape.a.column_step, used)
+    for offset in range(0, used * (sweep.elements if sweep.dots else 1) if sweep.prefetches_a else 0, CACHE_LINE):
+        (tile.a_rows[-1] + step * k + (offset + _A_AHEAD)).prefetch()
+
+
+def swapped(pairs: Value) -> Value:
+    return shuffle(pairs, [lane ^ 1 for lane in range(pairs.type.count)])

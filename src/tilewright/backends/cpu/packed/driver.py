@@ -1,0 +1,124 @@
+"""The loops round the micro-kernel, as in BLIS but for row-major C.
+
+C is cut into regions, and each task computes one with buffers of its own, so threads never wait for each other.
+
+    for each slice of kc steps of k
+        for each block of nc columns:     pack B, which stays in the L2 cache
+            for each panel of mr rows:    pack A, the first time round
+                for each panel of nr columns:   multiply the panels, add the tile into C
+
+Every entry of C is summed in the same order whichever region holds it, so the thread count changes no bit.
+"""
+
+from tilewright.backends.cpu.formats import Format
+from tilewright.backends.cpu.packed import panel_statistics, tile_counts, verdicts
+from tilewright.backends.cpu.packed.classical import Panels
+from tilewright.backends.cpu.packed.update import Target
+from tilewright.backends.cpu.packing import Block
+from tilewright.backends.cpu.records import Job, Matrix, Packing
+from tilewright.backends.cpu.tiles import Order, Tile
+from tilewright.jit import INDEX, Pointer, Value, Variable, call, loop, maximum, minimum, routine, select, when
+from tilewright.jit.interpreter import GAVE_UP, poll_signals
+from tilewright.jit.scratch import scratch
+from tilewright.jit.system import CACHE_LINE
+
+Span = tuple[Value, Value]  # a start and a stop
+
+
+class _Loops:
+    """Writes the loops for one region of C.
+
+    They count in real numbers. A complex product has twice the columns and depth, in steps of half the size.
+    """
+
+    def __init__(self, tile: Tile, format: Format, order: Order, job: Job, workspace: Pointer, task: Value) -> None:
+        self.tile, self.format, self.order = tile, format, order
+        self.job, self.program, self.workspace, self.region = job, job.program, workspace, job.program.region(task)
+        self.tiles, self.paired = Variable(0), Variable(0)
+
+    def multiply_batch(self) -> None:
+        job, program, region = self.job, self.program, self.region
+        with loop(region.stop, region.first, only_while=job.outcome.running) as number:
+            a, b, c = job.matrices(number)
+            if self.format.kind == "c":
+                for matrix, name in ((a, "column_step"), (b, "row_step"), (b, "column_step"), (c, "column_step")):
+                    matrix.update(**{name: getattr(matrix, name).halved()})
+            self.multiply(a, b, c, program.depth(number))
+        tile_counts.count(self.tiles, self.paired, in_strassen=program.steps > 1)
+
+    def diagonal(self, row: Value) -> Value:
+        """The first column of tiles that a row needs."""
+        return select(self.program.symmetric != 0, row * self.format.parts // self.tile.nr * self.tile.nr, 0)
+
+    def multiply(self, a: Matrix, b: Matrix, c: Matrix, k: Value) -> None:
+        program, region, tile, running = self.program, self.region, self.tile, self.job.outcome.running
+        k, kc, nc, left, right = (
+            count * self.format.parts
+            for count in (k, program.kc, program.nc, region.left, region.left + region.columns)
+        )
+        left, bottom = maximum(left, self.diagonal(region.top)), region.top + region.rows
+        packed_b = self.workspace + program.b_offset + program.b.header
+        with loop(maximum(k, 1), step=kc, only_while=running) as p:  # k = 0 still writes zeros
+            depth = minimum(k - p, kc)
+            with loop(right, left, step=nc, only_while=running) as j:
+                width = minimum(right - j, nc)
+                self.pack(program.b, tile.nr, b.starting_at(p, j).transposed(), width, depth, packed_b)
+                with loop(bottom, region.top, step=program.rows_at_once) as i:
+                    height = minimum(bottom - i, program.rows_at_once)
+                    kept = select(right - left > nc, (i - region.top) // tile.mr, 0)  # for later blocks of B, if any
+                    packed_a = self.workspace + program.a_offset + program.a.header + kept * program.a.panel_step
+                    with when(j == left):
+                        self.pack(program.a, tile.mr, a.starting_at(i, p), height, depth, packed_a)
+                    rows, columns = (i, i + height), (j, j + width)
+                    self.multiply_blocks(packed_a, packed_b, depth, c, rows, columns, first=p == 0)
+                poll_signals(self.job.outcome)
+
+    def pack(self, packing: Packing, width: int, source: Matrix, lines: Value, depth: Value, panels: Pointer) -> None:
+        block = Block.local(source=source, lines=lines, depth=depth, panels=panels, panel_step=packing.panel_step)
+        block.partner = packing.partner
+        call(Pointer.at(select(packing.partner.sign == 0, packing.copy.address, packing.add.address)), block)
+        with loop(lines, step=width) as line:
+            panel_statistics.forget(panels + line // width * packing.panel_step)
+
+    def multiply_blocks(
+        self, a: Pointer, b: Pointer, depth: Value, c: Matrix, rows: Span, columns: Span, first: Value
+    ) -> None:
+        job, program, tile = self.job, self.program, self.tile
+        target = Target.local(c=c, alpha=job.alpha, beta=select(first, job.beta, 1))
+        panels = Panels.local(depth=depth, result=self.workspace)
+        fetched = depth // tile.content.fold * tile.prefetch_rate  # by each tile
+        (top, bottom), (left, right) = rows, columns
+        with loop(bottom, top, step=tile.mr) as i:
+            height, start = minimum(bottom - i, tile.mr), maximum(left, self.diagonal(i))
+            panels.a = a + (i - top) // tile.mr * program.a.panel_step
+            panels.b = b + (start - left) // tile.nr * program.b.panel_step
+            panels.upcoming = panels.a + (program.a.panel_step - program.a.header)
+            kernels = program.kernels.pointer.to(INDEX) + select(height < tile.mr, 2, 0)
+            with loop(right, start, step=tile.nr) as j:
+                width = minimum(right - j, tile.nr)
+                target.update(rows=height, columns=width).c.data = c.at(i, j)
+                self.prefetch(target.c.data, c)
+                verdict = call(Pointer.at(kernels[select(width < tile.nr, 1, 0)]), panels, returns=INDEX)
+                self.paired.add((verdict == verdicts.PAIRED).convert(INDEX))
+                with when(job.verdicts.address != 0):
+                    (job.verdicts.to(INDEX) + verdict).atomic("add", 1)
+                self.tiles.add(1)
+                with when(call(program.update_tile, self.workspace, target, returns=INDEX) != 0):
+                    job.outcome.fail(GAVE_UP)
+                panels.update(b=panels.b + program.b.panel_step, upcoming=panels.upcoming + fetched)
+
+    def prefetch(self, corner: Pointer, c: Matrix) -> None:
+        """Start to fetch a tile of C, which is needed only after the micro-kernel."""
+        tile, step = (self.tile.transposed, c.column_step) if self.order is Order.COLUMNS else (self.tile, c.row_step)
+        run = tile.nr * self.format.part_size
+        for _ in range(tile.mr):
+            for offset in (*range(0, run, CACHE_LINE), run - 1):
+                (corner + offset).prefetch()
+            corner += step
+
+
+@routine
+def multiply_region(tile: Tile, format: Format, order: Order, job: Job, task: Value) -> None:
+    """The pool's task: one region of C, in each product of one batch. `format` and `order` are C's."""
+    with scratch(job.program.workspace, job.outcome) as workspace:
+        _Loops(tile, format, order, job, workspace, task).multiply_batch()

@@ -1,0 +1,54 @@
+"""Add a finished tile into C."""
+
+from tilewright.backends.cpu.formats import Format, Lanes, Output
+from tilewright.backends.cpu.packing import Block, pack
+from tilewright.backends.cpu.records import Matrix
+from tilewright.backends.cpu.tiles import Order, Tile
+from tilewright.jit import Pointer, Real, Record, Value, Variable, constant, either, loop, routine, select, stack_array
+
+
+class Target(Record):
+    """The part of C that one tile covers."""
+
+    c: Matrix
+    rows: Value
+    columns: Value
+    alpha: Real
+    beta: Real
+
+
+@routine
+def update(tile: Tile, format: Format, order: Order, watching: bool, result: Pointer, target: Target) -> Value:
+    """`order` is ROWS or COLUMNS. Returns 1 if it is `watching` and wrote a value that is not finite, else 0."""
+    target = target.private()
+    if order is Order.COLUMNS:
+        result, tile = _transposed(tile, result, target.rows), tile.transposed
+        target.update(c=target.c.transposed(), rows=target.columns, columns=target.rows)
+    vectors, result, lanes = tile.vectors, tile.b.elements(result), Lanes(tile.isa, format, tile.vectors.lanes)
+    output, poison = Output(lanes, target.alpha, target.beta), Variable(vectors.full(0))
+
+    def combine(i: Value, j: Value | int, reads: bool, mask: Value | None = None) -> None:
+        place, values = target.c.at(i, 0) + j * format.part_size, output.scaled(vectors.load(result + i * tile.nr + j))
+        values = output.added(values, place, mask) if reads else values
+        if watching:
+            poison.add(values - values if mask is None else select(mask, values - values, 0))
+        lanes.store(place, values, mask)
+
+    with either(output.reads) as branches:
+        for branch, reads in zip(branches, (True, False), strict=True):
+            with branch, either(target.columns == tile.nr) as (whole, edge):
+                with whole, loop(target.rows) as i:
+                    for offset in tile.b.vector_offsets:
+                        combine(i, offset, reads)
+                with edge, loop(target.rows) as i, loop(target.columns, step=vectors.lanes) as j:
+                    combine(i, j, reads, vectors.first(target.columns - j))
+    return select(vectors.every(poison == 0), 0, 1) if watching else constant(0)
+
+
+def _transposed(tile: Tile, result: Pointer, rows: Value) -> Pointer:
+    """Packing the rows of a tile as one panel transposes it."""
+    transposed = stack_array(tile.vectors.element, tile.mr * tile.nr)
+    source = Matrix.local(data=result, row_step=tile.nr * tile.size, column_step=tile.size)
+    block = Block.local(source=source, lines=rows, depth=tile.nr, panels=transposed, panel_step=0)
+    pack(tile.a, Order.ROWS, False, block)
+    return transposed

@@ -1,0 +1,1 @@
+"""Decide how to run a product."""

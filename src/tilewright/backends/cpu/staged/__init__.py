@@ -1,0 +1,1 @@
+"""Products that go through a buffer on their way to C."""

@@ -1,0 +1,1 @@
+"""Strassen's algorithm over the packed method, for `arithmetic="fast"`."""

@@ -1,0 +1,85 @@
+"""The workloads on a GPU. CUDA and OpenCL differ only in how the device is opened."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilewright import settings
+from tilewright.bench.trials import BEYOND_ROUNDING
+from tilewright.check.results.record import Run
+from tilewright.check.sampling import Order, expect_same, repeat, taken
+from tilewright.machine.devices import naming_the_extra
+
+_MOST_SAMPLES = 16
+
+
+def open_device(name: str, dtype: str) -> tuple[Any, int]:
+    """A `streaming.Device`, and the bytes that it has free apart from the host's."""
+    if name.startswith("cuda"):
+        with naming_the_extra("cuda"):
+            import torch
+
+            from tilewright.backends.cuda import host
+        torch.cuda.set_device(gpu := host.find(name))
+        is_integrated = torch.cuda.get_device_properties(gpu).is_integrated
+        return host.Gpu(gpu, getattr(torch, dtype), settings.current()), 0 if is_integrated else host.usable_bytes(gpu)
+    with naming_the_extra("opencl"):
+        from tilewright.backends.opencl import runtime
+        from tilewright.backends.opencl.host import Streamer
+    found = runtime.find(name)
+    return Streamer(name, np.dtype(dtype)), 0 if found.host_unified_memory else runtime.usable_bytes(found)
+
+
+def product(order: Order) -> Run:
+    """The samples are the kernel's."""
+    device, _ = open_device(order.result.device, order.result.parameters["dtype"])
+    a, b, c = trial = order.trial()
+
+    def once() -> dict[str, float]:
+        z = device.upload(c)  # so that a kernel which does nothing cannot find the last result in this memory
+        copy_in, (x, y) = _timed(lambda: (device.upload(a), device.upload(b)))
+        for _ in range(2):  # The first brings the clock up.
+            kernel, _ = _timed(lambda: (device.start(x, y, z, 1, 0), device.wait()))
+        copy_out, _ = _timed(lambda: device.download(z, c))
+        return {"copy_in": copy_in, "kernel": kernel, "copy_out": copy_out}
+
+    once()
+    order.verify(verified := taken(c), trial.is_right, BEYOND_ROUNDING)
+    rounds: list[dict[str, float]] = []
+    began = time.perf_counter()
+    while not rounds or (len(rounds) < _MOST_SAMPLES and time.perf_counter() - began < order.seconds):
+        rounds.append(once())
+        expect_same(taken(c), verified)
+    phases = {name: [each[name] for each in rounds] for name in rounds[0]}
+    return Run("verified", samples=phases["kernel"], phases=phases)
+
+
+def transfer(order: Order) -> Run:
+    device, _ = open_device(order.result.device, "float32")
+    sent = np.random.default_rng().random(order.result.parameters["bytes"] // 4, np.float32)[None]
+    back, held = np.full_like(sent, np.nan), [device.upload(sent)]
+
+    def copy_in() -> None:
+        held.clear()
+        held.append(device.upload(sent))
+
+    def copy_out() -> None:
+        device.download(held[0], back)
+
+    def fetch() -> np.ndarray:
+        copy_out()
+        return taken(back)
+
+    call, take = (copy_in, fetch) if order.result.parameters["direction"] == "in" else (copy_out, lambda: taken(back))
+    return repeat(order, call, take, lambda values: np.array_equal(values, sent), "the data came back changed")
+
+
+def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    began = time.perf_counter()
+    value = work()
+    return time.perf_counter() - began, value
+
+
+WORKLOADS = {"product": product, "transfer": transfer}

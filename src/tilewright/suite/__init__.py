@@ -1,1 +1,0 @@
-"""Work that the commands run: benchmarks and matrix files."""

@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+from tilewright.backends.cuda.stencils import launch, plan, resident
+from tilewright.stencils import backends
+
+
+@pytest.fixture
+def place(monkeypatch, kernel_device):
+    """Copies a NumPy array to where the kernels run, with the sizes of its strides."""
+    if kernel_device == "cpu":
+        monkeypatch.setattr(backends, "choose", lambda arrays: resident.Resident(list(arrays), -1))
+
+    def copy(x):
+        values = torch.from_numpy(x.copy())
+        strides = [abs(step) // x.itemsize for step in x.strides]
+        return torch.empty_strided(x.shape, strides, dtype=values.dtype, device=kernel_device).copy_(values)
+
+    return copy
+
+
+@pytest.fixture
+def replanned(monkeypatch):
+    """`replanned(MAX_NODES=1)` changes the planner's tables until the test ends."""
+
+    def change(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(plan, name, value)
+        launch.forget()
+
+    yield change
+    launch.forget()
+
+
+@pytest.fixture
+def tiny_tiles(replanned):
+    """So that a small grid has several tiles along each axis, and a thread several points."""
+    replanned(TILES={1: plan.Tile(1, (2,)), 2: plan.Tile(1, (2, 2)), 3: plan.Tile(1, (2, 2, 1))})

@@ -144,7 +144,7 @@ def borders():
 
 def in_new_process(script):
     """The median of what three runs print."""
-    imports = "import time, numpy as np, tilewright as tw\nfrom tilewright.suite.stencil_bench import heat3d"
+    imports = "import time, numpy as np, tilewright as tw\nfrom tilewright.bench.of_stencils import heat3d"
     command = [sys.executable, "-c", imports + textwrap.dedent(script)]
     return np.median([float(subprocess.check_output(command)) for _ in range(3)])
 

@@ -236,7 +236,7 @@ def test_under_oshrun_a_corrupted_echo_fails_and_the_leader_has_all_the_cores(tm
 
 
 def test_a_hang_between_ranks_ends_the_job_with_its_record(tmp_path):
-    patch = "from tilewright.suite.check import on_ranks; on_ranks._echo = lambda *_: time.sleep(600)"
+    patch = "from tilewright.check import on_ranks; on_ranks._echo = lambda *_: time.sleep(600)"
     done = launch(tmp_path, "mpi", 2, "workloads = ['link']\ntimeout = 1.5", patch=patch)
     [found] = records(tmp_path)
     assert done.returncode

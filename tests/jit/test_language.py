@@ -135,7 +135,7 @@ def test_variables_carry_values_through_branches_until_a_return():
                 with odd:
                     n.add(2 * n + 1)
             with jit.when(n == 4):
-                jit.give()
+                jit.return_()
             note(n)
 
     assert listed(write) == [3, 10, 5, 16, 8]

@@ -44,7 +44,7 @@ _SIZES = {"sweep": ((2**26,), 1), "heat2d": ((8192, 8192), 50), "heat3d": ((512,
 
 
 @dataclass(frozen=True)
-class Case:
+class StencilCase:
     name: str
     shape: tuple[int, ...]
     steps: int
@@ -61,7 +61,7 @@ class Case:
         return np.random.default_rng().random(self.shape, np.dtype(self.dtype))
 
 
-def cases(name: str, shape: Sequence[int], dtype: str | None) -> list[Case]:
+def cases(name: str, shape: Sequence[int], dtype: str | None) -> list[StencilCase]:
     """The named stencil, or "all", at its standard size unless a shape is given."""
     if name not in (*_SIZES, "all"):
         raise ValueError(f"--stencil must be {', '.join(_SIZES)} or all, not {name!r}")
@@ -70,13 +70,14 @@ def cases(name: str, shape: Sequence[int], dtype: str | None) -> list[Case]:
         if shape and (len(shape) != len(standard) or min(shape) < 3):
             raise ValueError(f"a shape for {each} is like {' '.join(map(str, standard))}, with sides of at least 3")
     return [
-        Case(each, tuple(shape or standard), steps, dtype or "float32") for each, (standard, steps) in chosen.items()
+        StencilCase(each, tuple(shape or standard), steps, dtype or "float32")
+        for each, (standard, steps) in chosen.items()
     ]
 
 
 @dataclass(frozen=True)
 class Result:
-    case: Case
+    case: StencilCase
     threads: int
     samples: tuple[float, ...]
     seconds: float  # the median
@@ -130,7 +131,7 @@ def steps_are_right(function: Callable[..., Any], start: np.ndarray, steps: int,
     return True
 
 
-def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Result:
+def measure(case: StencilCase, after_round: Callable[[], object] = lambda: None) -> Result:
     """Run the case under the current settings."""
     points, size = math.prod(case.shape), np.dtype(case.dtype).itemsize
     require_memory(5 * points * size, case)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tilewright import settings
-from tilewright.backends.cpu.direct.tiling import Sweep
+from tilewright.backends.cpu.direct.tiling import DirectKernel
 from tilewright.backends.cpu.formats import FLOAT64
 from tilewright.backends.cpu.planning import plan
 from tilewright.backends.cpu.planning.problem import Problem, Steps, round_up
@@ -59,7 +59,7 @@ def executed_operations(chosen: Plan) -> int:
         if isinstance(kernel, Tile):
             parts = (kernel.covering(i, j) for i in cut(rows, kernel.mr) for j in cut(columns, kernel.nr))
             return sum(part.mr * part.nr for part in parts)
-        assert isinstance(kernel, Sweep)
+        assert isinstance(kernel, DirectKernel)
         if kernel.exact:  # whose tiles at the edges have no spare rows or vectors
             return rows * round_up(columns, 1 if kernel.dots else kernel.elements)
         return round_up(rows, kernel.rows) * round_up(columns, kernel.columns)

@@ -23,7 +23,7 @@ class Child:
         self.connection, theirs = Pipe()
         launch.claim()
         affinity.unpin()  # The child inherits this thread's cores.
-        command = [sys.executable, "-P", "-m", "tilewright.suite.check.child", str(theirs.fileno()), str(os.getpid())]
+        command = [sys.executable, "-P", "-m", "tilewright.check.child", str(theirs.fileno()), str(os.getpid())]
         # NumPy only verifies, and its threads would spin on into the timing.
         variables = os.environ | dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"), "1")
         # The child inherits this mask. A scheduler signals every process, and that must not pass for a crash.
@@ -42,7 +42,7 @@ class Child:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
 
-    def give(self, order: Order) -> None:
+    def return_(self, order: Order) -> None:
         # Only a burn-in gives signs of life while it is timed.
         self.order, self._heard = order, time.monotonic() + (0 if order.result.kind == "burn-in" else order.seconds)
         with suppress(OSError):  # If it is dead already, `news` will say how.

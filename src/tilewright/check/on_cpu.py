@@ -63,7 +63,7 @@ def product(order: Order) -> Run:
 def steps(order: Order) -> Run:
     name, side, count, dtype = (order.result.parameters[key] for key in ("stencil", "size", "steps", "dtype"))
     function = getattr(of_stencils, name)
-    start = of_stencils.Case(name, (side,) * STENCILS[name][0], count, dtype).grid()
+    start = of_stencils.StencilCase(name, (side,) * STENCILS[name][0], count, dtype).grid()
     ours, last = stencil(function), dict[str, np.ndarray]()
 
     def call() -> None:

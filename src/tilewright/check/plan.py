@@ -99,7 +99,7 @@ def _tuned(suite: Suite, host: Host, tuning: Tuning) -> Iterator[Result]:
             yield _product(name, "product", dtype, side, threads, isa=isa, arithmetic=arithmetic)
     for name, (dimensions, steps, operations) in STENCILS.items():
         side = getattr(sizes, name)
-        updates = of_stencils.Case(name, (side,) * dimensions, steps, "float32").updates
+        updates = of_stencils.StencilCase(name, (side,) * dimensions, steps, "float32").updates
         result = _result(f"stencil/{name}/{side}", "stencil", "Gpoint/s", updates, threads, dtype="float32", isa=isa)
         result.parameters |= {"stencil": name, "size": side, "steps": steps, "operations": operations * updates}
         # The steps may all be taken in the caches.

@@ -159,7 +159,7 @@ class Session:
             with ExitStack() as block:
                 block.callback((child := Child(self.suite.timeout)).end)
                 while waiting and not self.record.stopped_by:
-                    child.give(self.order(result := waiting.pop(), len(family)))
+                    child.return_(self.order(result := waiting.pop(), len(family)))
                     for _, run in self._news([child]):
                         assert isinstance(run, Run)
                         self.add(result, run)
@@ -187,7 +187,7 @@ class Session:
             for result in results:
                 children.append(child := Child(self.suite.timeout))
                 block.callback(child.end)
-                child.give(self.order(result))
+                child.return_(self.order(result))
             for result, news in self._news(children):
                 run = result.runs.pop() if result.runs else Run("verified")
                 if isinstance(news, Reading):

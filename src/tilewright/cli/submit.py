@@ -15,7 +15,7 @@ from tilewright.cli.output import AsJson, echo, print_json, print_lines
 from tilewright.cli.status import refusing_bad_input
 
 if TYPE_CHECKING:
-    from tilewright.check.schedulers.submission import Plan
+    from tilewright.check.schedulers.submission import Submission
 
 # What it does not know is `check`'s.
 CONTEXT = {"ignore_unknown_options": True}
@@ -107,19 +107,19 @@ def _words(name: str, *texts: str) -> tuple[str, ...]:
         raise ValueError(f"{name} is split as a shell would split it: {error}") from None
 
 
-def _scripts(plan: "Plan") -> str:
+def _scripts(plan: "Submission") -> str:
     scripts = [f"{script}# For: {json.dumps(plan.command(job))}\n" for job, script in plan.scripts.items()]
     notes = [f"# {job.hosts[0]}: {job.problem}" for job in plan.skipped]
     return "\n".join(scripts + notes) or "# There is nothing to submit."
 
 
-def _as_text(plan: "Plan") -> str:
+def _as_text(plan: "Submission") -> str:
     lines = [f"{','.join(job.hosts)}: {job.problem or f'job {job.id}'}" for job in plan.jobs]
     lines += [f"{','.join(job.hosts)}: job {job.id} is still queued or running" for job in plan.standing]
     return "\n".join(lines) or "There is nothing to retry."
 
 
-def _as_data(plan: "Plan") -> dict[str, Any]:
+def _as_data(plan: "Submission") -> dict[str, Any]:
     jobs = [
         {"hosts": job.hosts, "id": job.id, "problem": job.problem or None, "earlier": earlier}
         | {"command": plan.command(job), "script": plan.scripts.get(job)}
@@ -129,7 +129,7 @@ def _as_data(plan: "Plan") -> dict[str, Any]:
     return {"folder": str(plan.folder), "jobs": jobs}
 
 
-def _report(plan: "Plan", as_json: bool) -> int:
+def _report(plan: "Submission", as_json: bool) -> int:
     from tilewright.check.report import exports
     from tilewright.check.report.assessment import assess
     from tilewright.check.schedulers.jobs import LOGS

@@ -42,7 +42,7 @@ def product(group: Group, a: Any, b: Any, refusal: str | None) -> Explanation:
         return found
     plan = schedule.plan(space, group.size)
     with group.moving("explain") as deferred:
-        sweep = summa.Sweep(group, plan, deferred, Block(a.local, a.region), Block(b.local, b.region), c)
+        sweep = summa.PanelLoop(group, plan, deferred, Block(a.local, a.region), Block(b.local, b.region), c)
         operands, arrivals = sweep.fetch(0)
         transfers.wait(arrivals)
         if volume(box := plan.box(group.rank, 0)):

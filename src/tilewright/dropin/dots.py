@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.backends.cpu.loops import loops, matmul_gufunc
 from tilewright.dropin.device import require_cpu
 from tilewright.dropin.interception import Interception
-from tilewright.jit import INDEX, Pointer, Value, Variable, give, loop, routine, select, when
+from tilewright.jit import INDEX, Pointer, Value, Variable, loop, return_, routine, select, when
 from tilewright.jit.arrays import Array, type_of
 from tilewright.jit.system import c_call
 from tilewright.jit.values import INT
@@ -62,12 +62,12 @@ class DotRedirect(Interception):
 def _large_enough(arguments: Pointer, count: Value) -> Value:
     """1 if the first two arguments are arrays whose product is large enough, else 0."""
     with when(count < 2):
-        give(0)
+        return_(0)
     work, in_blas, floating = Variable(1), Variable(1), Variable(0)
     for index in range(2):
         kind = type_of(arguments.to(INDEX)[index])
         with when(kind != id(np.ndarray)), when(c_call("PyType_IsSubtype", kind, id(np.ndarray), returns=INT) == 0):
-            give(0)
+            return_(0)
         array = Array.item(arguments, index)
         character = Pointer.at(array.dtype)[_CHARACTER_OFFSET].convert(INDEX) | 0x20  # in lower case
         with loop(array.dimensions - 1 + index) as axis:  # the summed axis counts once

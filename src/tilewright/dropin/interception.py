@@ -11,7 +11,7 @@ from typing import Any
 
 from tilewright import settings
 from tilewright.jit.compiler import immortal
-from tilewright.jit.flow import give, when
+from tilewright.jit.flow import return_, when
 from tilewright.jit.records import Record
 from tilewright.jit.routines import call, routine
 from tilewright.jit.system import c_call
@@ -79,7 +79,7 @@ def _enter(owner: Interception, target: Pointer, arguments: Pointer, count: Valu
     def offer(method: Callable[..., Any]) -> None:
         result = c_call("PyObject_Vectorcall", id(immortal(method)), arguments, count, names, returns=INDEX)
         with when(result != id(NotImplemented)):
-            give(result)
+            return_(result)
         c_call("Py_DecRef", result)
 
     gate, scoped = _Gate.over(owner._gate), stack_array(INDEX, 1)

@@ -10,8 +10,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from tilewright import settings
 from tilewright.backends.cpu import tuning
-from tilewright.backends.cpu.direct.stacks import Batch
-from tilewright.backends.cpu.direct.tiling import Loads, Sweep
+from tilewright.backends.cpu.direct.stacks import StackKernel
+from tilewright.backends.cpu.direct.tiling import DirectKernel, Loads
 from tilewright.backends.cpu.formats import FORMATS
 from tilewright.backends.cpu.packed import verdicts
 from tilewright.backends.cpu.planning import launch, methods, plan, programs
@@ -105,12 +105,12 @@ def _plans(loop: Loop) -> tuple[list[Plan], bool]:
     return (classical, True) if gave_up else (plans, False)
 
 
-def _of_kernel(kernel: Tile | Sweep | Batch, form: tuning.Form | None) -> Explanation:
+def _of_kernel(kernel: Tile | DirectKernel | StackKernel, form: tuning.Pairing | None) -> Explanation:
     found = Explanation("", cpu.device(kernel.isa), "", "", sources=cpu.sources(*launch.main_kernel(kernel, form)))
     if isinstance(kernel, Tile):
         name, why = "guarded" if form else "packed", "each element is used often enough to repay packing"
         return replace(found, algorithm=name, why=why, lanes=kernel.vectors.lanes, tile=(kernel.mr, kernel.nr))
-    if isinstance(kernel, Batch):
+    if isinstance(kernel, StackKernel):
         why = f"the matrices are smaller than a vector or two, so {kernel.group} at a time fill the lanes"
         lanes = kernel.isa.vector_bytes // kernel.format.sum_size
         return replace(found, algorithm="across the stack", why=why, lanes=lanes, tile=(kernel.m, kernel.n))
@@ -164,7 +164,7 @@ def _own_copies(main: Plan) -> Iterator[Copy]:
     kernel, problem = main.method and main.method.kernel, main.problem
     if isinstance(kernel, Tile):
         yield Copy("packing", "a and b are packed into panels, a block at a time")
-    elif isinstance(kernel, Sweep) and kernel.loads is Loads.PACKED:
+    elif isinstance(kernel, DirectKernel) and kernel.loads is Loads.PACKED:
         yield Copy("packing", f"{'a' if main.swapped else 'b'} is packed into panels, a block at a time")
     if main.staging:
         if problem.count > 1:

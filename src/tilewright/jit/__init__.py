@@ -4,7 +4,7 @@ A function that uses these names does not compute anything when Python runs it; 
 Python's own loops and conditions therefore unroll and specialise, and `with` blocks are run-time control flow.
 """
 
-from tilewright.jit.flow import either, give, loop, repeat, spans, when
+from tilewright.jit.flow import either, loop, repeat, return_, spans, when
 from tilewright.jit.records import Real, Record
 from tilewright.jit.routines import Routine, call, routine
 from tilewright.jit.values import (
@@ -47,12 +47,12 @@ __all__ = [
     "every_lane",
     "float_type",
     "fused",
-    "give",
     "interleave",
     "loop",
     "maximum",
     "minimum",
     "repeat",
+    "return_",
     "routine",
     "select",
     "shuffle",

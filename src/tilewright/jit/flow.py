@@ -52,7 +52,7 @@ def spans(total: Value, size: Number, only_while: Callable[[], Value] | None = N
         yield start, minimum(total - start, size)
 
 
-def give(result: Number | Pointer | None = None) -> None:
+def return_(result: Number | Pointer | None = None) -> None:
     """Return from the routine. This must end its block."""
     if result is None:
         builder().ret_void()

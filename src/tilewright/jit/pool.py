@@ -12,7 +12,7 @@ import ctypes
 import os
 
 from tilewright.jit.compiler import immortal
-from tilewright.jit.flow import give, loop, repeat, when
+from tilewright.jit.flow import loop, repeat, return_, when
 from tilewright.jit.interpreter import Outcome, poll_signals
 from tilewright.jit.records import Record
 from tilewright.jit.routines import call, routine
@@ -163,7 +163,7 @@ def run_tasks(task: Pointer, argument: Pointer, tasks: Value, threads: Value, ou
             _take_part(job, constant(0))
             pool.place("taken").atomic("xchg", 0)
             c_call("feraiseexcept", job.float_flags & ~raised_float_flags())
-            give()
+            return_()
         call(task, argument, done)
         poll_signals(outcome)
         done.add(1)

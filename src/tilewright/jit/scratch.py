@@ -9,7 +9,7 @@ import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tilewright.jit.flow import either, give, repeat, when
+from tilewright.jit.flow import either, repeat, return_, when
 from tilewright.jit.interpreter import OUT_OF_MEMORY, Outcome
 from tilewright.jit.records import Record
 from tilewright.jit.routines import routine
@@ -50,7 +50,7 @@ def _take(size: Value) -> Value:
     with when(kept != 0):
         c_call("pthread_setspecific", _key(), _Buffer(Pointer.at(kept)).below)
         with when(_Buffer(Pointer.at(kept)).capacity >= size):
-            give(kept)
+            return_(kept)
         c_call("free", kept)
     rounded = (size + CACHE_LINE + _HUGE_PAGE - 1) & -_HUGE_PAGE
     fresh = c_call("aligned_alloc", _HUGE_PAGE, rounded, returns=INDEX)

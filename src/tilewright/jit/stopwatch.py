@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.jit.arrays import Array, items_of, type_of
 from tilewright.jit.compiler import immortal
-from tilewright.jit.flow import give, loop, when
+from tilewright.jit.flow import loop, return_, when
 from tilewright.jit.records import Record
 from tilewright.jit.routines import routine
 from tilewright.jit.system import c_call, nanoseconds
@@ -155,7 +155,7 @@ def _call(module: Pointer, arguments: Pointer, count: Value) -> Value:
     running[0] -= 1
     words[BUSY] = 0
     with when((words[TASKS] | words[MARKED]) == 0):
-        give(result)
+        return_(result)
     ended = nanoseconds()
     total, covered, since[0] = ended - began, ended - since[0], ended
     with when((result != 0) & (words[MARKED] == 0)):
@@ -165,7 +165,7 @@ def _call(module: Pointer, arguments: Pointer, count: Value) -> Value:
             slot.update(calls=slot.calls + 1, total=slot.total + total, kernel=slot.kernel + words[KERNEL])
             slot.update(least=minimum(slot.least, total), greatest=maximum(slot.greatest, total))
             slot.covered += covered
-            give(result)
+            return_(result)
     words[BUSY], words[TOTAL], words[COVERED] = 1, total, covered  # Not even a signal handler may start another.
     recorded = _record(name, sign, values, keywords, select(result == 0, id(None), result))
     words[BUSY] = 0
@@ -178,7 +178,7 @@ def _call(module: Pointer, arguments: Pointer, count: Value) -> Value:
 def _profiled(head: Pointer, values: Value, keywords: Value) -> Value:
     with when(_words().address == 0):
         with when((words := c_call("calloc", events.WORDS, 8, returns=INDEX)) == 0):
-            give(c_call("PyErr_NoMemory", returns=INDEX))
+            return_(c_call("PyErr_NoMemory", returns=INDEX))
         c_call("pthread_setspecific", events.words_key.value, words)
     arguments = stack_array(INDEX, 5)
     for number in range(3):

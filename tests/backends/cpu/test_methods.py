@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from layouts import whole
 
 import tilewright as tw
-from tilewright.backends.cpu.direct.stacks import Batch
-from tilewright.backends.cpu.direct.tiling import Loads, Sweep
+from tilewright.backends.cpu.direct.stacks import StackKernel
+from tilewright.backends.cpu.direct.tiling import DirectKernel, Loads
 from tilewright.backends.cpu.packed import tile_counts
 
 
@@ -32,7 +32,7 @@ WAYS = {
     "dots": ((1001, 1003), (1003, 1), "C", lambda p: kernel(p).dots),
     "swapped": ((1, 1003), (1003, 1001), "F", lambda p: p.swapped),
     "deep": ((13, 100_003), (100_003, 11), "C", lambda p: p.staging and p.problem.count > 1),
-    "deep and packed": ((150, 9001), (9001, 140), "C", lambda p: p.staging and not isinstance(kernel(p), Sweep)),
+    "deep and packed": ((150, 9001), (9001, 140), "C", lambda p: p.staging and not isinstance(kernel(p), DirectKernel)),
 }
 
 
@@ -110,7 +110,7 @@ def test_tiny_stacks_run_across_the_stack(shape, dtype, plans):
     a, b = whole(1003, m, k, dtype=dtype), whole(1003, k, n, dtype=dtype)
     for x, y in ((a, b), (a.mT.copy().mT, b[::-1]), (a[7], b)):
         assert np.array_equal(tw.matmul(x, y), x @ y)
-    assert isinstance(kernel(plans[0]), Batch)
+    assert isinstance(kernel(plans[0]), StackKernel)
 
 
 def test_a_shape_gets_its_own_kernel_only_once_that_repays_and_no_bit_changes(plans):
@@ -120,10 +120,10 @@ def test_a_shape_gets_its_own_kernel_only_once_that_repays_and_no_bit_changes(pl
     assert patience > 10
     for _ in range(patience - 1):
         tw.matmul(a, b)
-    assert [type(kernel(each)) for each in plans] == [Sweep]
+    assert [type(kernel(each)) for each in plans] == [DirectKernel]
     assert np.array_equal(tw.matmul(a, b), first)
     assert np.array_equal(tw.matmul(a, b), first)
-    assert [type(kernel(each)) for each in plans] == [Sweep, Batch]
+    assert [type(kernel(each)) for each in plans] == [DirectKernel, StackKernel]
 
 
 def test_many_small_shapes_share_a_few_kernels(plans):

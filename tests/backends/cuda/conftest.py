@@ -54,7 +54,7 @@ def verdicts(monkeypatch, tiling):
     taken, multiply = [], launch.multiply
 
     def eager_plan(m, n, k, dtype, arithmetic, capability):
-        return plan.Plan(tiling if dtype == "float32" and arithmetic != "classical" else None, "forced")
+        return plan.CudaProductPlan(tiling if dtype == "float32" and arithmetic != "classical" else None, "forced")
 
     def record(*arguments):
         taken.append(multiply(*arguments))

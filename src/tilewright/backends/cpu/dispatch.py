@@ -18,8 +18,8 @@ from tilewright.jit import (
     Variable,
     call,
     either,
-    give,
     repeat,
+    return_,
     routine,
     select,
     stack_array,
@@ -113,10 +113,10 @@ def multiply(key: Key, job: Job, size: Value) -> None:
         with holding_gil():
             pending = c_call("PyErr_Occurred", returns=INDEX) != 0
         with when(pending):
-            give()
+            return_()
         failure.update(thread=0)
     with when((shape.count == 0) | (shape.m == 0) | (shape.n == 0)):
-        give()
+        return_()
 
     key.update(reads_c=(job.beta != 0).convert(INDEX), same_data=(job.a.address == job.b.address).convert(INDEX))
     key.update(settings=_scoped_settings(), epoch=epoch(), part=0)

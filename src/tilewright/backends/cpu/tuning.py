@@ -6,7 +6,7 @@ from typing import Literal
 from tilewright.machine.processor import Processor
 
 # Where the paired kernel keeps its elements of A: broadcast into registers, or as AVX-512 memory operands.
-Form = Literal["registers", "embedded"]
+Pairing = Literal["registers", "embedded"]
 
 # Rows, and vectors in a row. Rows are a power of two, which packing's transposes need.
 CLASSICAL_TILES = {"avx512": (8, 2), "avx2": (4, 3), "neon": (8, 3), "generic": (4, 2)}
@@ -17,7 +17,7 @@ PAIRED_TILES = {"avx512": (8, 2), "avx2": (4, 2)}  # a pair needs two rows of B 
 class Core:
     """One microarchitecture. The defaults serve those that nobody has measured."""
 
-    paired: dict[str, Form] = field(default_factory=dict)  # the instruction sets on which the paired kernel pays
+    paired: dict[str, Pairing] = field(default_factory=dict)  # the instruction sets on which the paired kernel pays
     l2_fraction: float = 0.45  # for the block of B. A and C pass through too, and pages fill the sets unevenly
     depth: int = 768  # kc at the most: deeper slices update C less often, and make B's block narrower
     packed_a_bytes: int = 16 << 20  # for each thread; B is packed again for every block of A

@@ -40,7 +40,7 @@ MIN_DEPTH = 512
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class CudaProductPlan:
     """With a tiling, the split kernels take whatever data the guard admits. Without one, cuBLAS runs."""
 
     tiling: Tiling | None
@@ -48,18 +48,18 @@ class Plan:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(m: int, n: int, k: int, dtype: str, arithmetic: str, capability: Capability | None) -> Plan:
+def plan(m: int, n: int, k: int, dtype: str, arithmetic: str, capability: Capability | None) -> CudaProductPlan:
     """The plan for one m x k @ k x n product on a GPU of this compute capability."""
     if arithmetic == "classical":
-        return Plan(None, "the arithmetic is classical")
+        return CudaProductPlan(None, "the arithmetic is classical")
     if dtype != "float32":
-        return Plan(None, f"only float32 gains from splitting, not {dtype}")
+        return CudaProductPlan(None, f"only float32 gains from splitting, not {dtype}")
     if capability is None:
-        return Plan(None, "the split kernels are for NVIDIA's GPUs only")
+        return CudaProductPlan(None, "the split kernels are for NVIDIA's GPUs only")
     if capability not in PROVEN:
-        return Plan(None, "the split kernels are unproven on compute capability {}.{}".format(*capability))
+        return CudaProductPlan(None, "the split kernels are unproven on compute capability {}.{}".format(*capability))
     if not MIN_DEPTH <= k <= guard.MAX_DEPTH:
-        return Plan(None, f"k is outside {MIN_DEPTH} to {guard.MAX_DEPTH}")
+        return CudaProductPlan(None, f"k is outside {MIN_DEPTH} to {guard.MAX_DEPTH}")
     if SURVEY_LATENCY + 4 * (m + n) * k / SURVEY_BYTES_PER_SECOND > SURVEY_SHARE * 2 * m * n * k / SGEMM_FLOPS:
-        return Plan(None, "the product is too small or too thin to pay for the guard")
-    return Plan(TILINGS[capability], "three float16 products are faster than one in float32")
+        return CudaProductPlan(None, "the product is too small or too thin to pay for the guard")
+    return CudaProductPlan(TILINGS[capability], "three float16 products are faster than one in float32")

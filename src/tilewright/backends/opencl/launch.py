@@ -25,7 +25,7 @@ class Chain:
     def __init__(self, queue: cl.CommandQueue, after: Sequence[cl.Event] = ()) -> None:
         self.queue, self.after, self.limits = queue, list(after), runtime.limits(queue.device)
         self.events: list[cl.Event] = []
-        self.plans: list[plan.Plan] = []
+        self.plans: list[plan.OpenclProductPlan] = []
 
     def check(self, shape: Shape, dtype: np.dtype[Any]) -> None:
         """Refuse an array that the device cannot hold."""

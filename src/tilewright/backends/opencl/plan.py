@@ -92,7 +92,7 @@ class Problem(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class OpenclProductPlan:
     tile: Tile
     transposed: bool  # whether to compute the transpose of C, from those of B and A
     block: tuple[int, int]  # the rows and columns of C that a work-group takes, unless the tile is `Dots`
@@ -100,7 +100,7 @@ class Plan:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(problem: Problem, limits: Limits) -> Plan:
+def plan(problem: Problem, limits: Limits) -> OpenclProductPlan:
     count, m, n, k, itemsize, a_by_columns, b_by_columns, c_by_columns = problem
     lanes = min(max(limits.vector_bytes, 16), 64) // itemsize if limits.is_cpu else 16 // itemsize
     group = min(limits.work_group, limits.work_items[0])
@@ -115,17 +115,19 @@ def plan(problem: Problem, limits: Limits) -> Plan:
             tile, cores = Rows(lanes, ROW_BYTES // itemsize // lanes), _blocks(limits.compute_units, count)
             across = _blocks(n * itemsize, ROW_BYTES * cores) * cores
             width = _blocks(n, across * lanes) * lanes
-            return Plan(tile, transposed, (1, width), count * _blocks(n, width))
+            return OpenclProductPlan(tile, transposed, (1, width), count * _blocks(n, width))
         if not few and (packed := _packed(lanes, itemsize, limits.local_bytes)):
             block = _share_out(packed, count, m, n, limits.compute_units)
-            return Plan(packed, transposed, block, count * _blocks(m, block[0]) * _blocks(n, block[1]))
+            return OpenclProductPlan(packed, transposed, block, count * _blocks(m, block[0]) * _blocks(n, block[1]))
     elif m > 4 and m * n > 256 and k > 0:
         for shared in SHARED_TILES[itemsize]:
             rows, columns = shared.block
             if shared.group <= group and (rows + columns + 2 * lanes) * shared.kc * itemsize <= limits.local_bytes:
-                return Plan(shared, transposed, shared.block, count * _blocks(m, rows) * _blocks(n, columns))
+                return OpenclProductPlan(
+                    shared, transposed, shared.block, count * _blocks(m, rows) * _blocks(n, columns)
+                )
     dots = Dots(lanes, min(DOTS_GROUP, group))
-    return Plan(dots, transposed, (1, 1), _blocks(count * m * n, dots.group))
+    return OpenclProductPlan(dots, transposed, (1, 1), _blocks(count * m * n, dots.group))
 
 
 def part_depth(k: int, result_bytes: int, limits: Limits) -> int:

@@ -18,7 +18,7 @@ from tilewright.machine import storage
 
 
 @dataclass
-class Plan:
+class Submission:
     folder: Path
     is_retry: bool = False
     scripts: dict[Job, str] = field(default_factory=dict)
@@ -44,9 +44,9 @@ class Plan:
             self.scripts[Job([node.name for node in group], order)] = jobs.script(order, group, self.folder)
 
 
-def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Plan:
+def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Submission:
     """A dry run works where the scheduler is not installed or does not answer, but then knows nothing of the nodes."""
-    plan, earlier = Plan(folder), jobs.latest(folder)
+    plan, earlier = Submission(folder), jobs.latest(folder)
     try:
         nodes = order.system.nodes()
     except OSError as error:
@@ -67,7 +67,7 @@ def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Pla
     return plan
 
 
-def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -> Plan:
+def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -> Submission:
     """For each host, or each one named, that has no job and has neither passed nor failed. A link needs a partner."""
     if not (earlier := jobs.latest(folder)):
         raise ValueError(f"nothing has been submitted with -o {folder}, so there is nothing to retry")
@@ -83,7 +83,7 @@ def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -
     for name, job in earlier.items():
         if name in wanted and verdicts.get(name) in (None, Verdict.UNDECIDED) and job not in standing:
             owing[job.order].append(name)
-    plan = Plan(folder, is_retry=True, standing=list(standing))
+    plan = Submission(folder, is_retry=True, standing=list(standing))
     for order, group in owing.items():
         nodes = order.system.nodes()
         chosen = [nodes.get(name) or Node(name, "unknown to the scheduler") for name in group]
@@ -105,7 +105,7 @@ def _outcome(found: record.Record, file: Path) -> _Outcome:
     return _Outcome(found.started, found.job_hosts, verdict(found))
 
 
-def submit(plan: Plan) -> None:
+def submit(plan: Submission) -> None:
     """Every host is expected, and can be retried, before the first job goes in. One refusal stops no other job."""
     logs, names = plan.folder / jobs.LOGS, {name for job in plan.jobs for name in job.hosts}
     with storage.naming(logs):

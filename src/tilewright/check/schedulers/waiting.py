@@ -7,14 +7,14 @@ from tilewright.check.results import folders
 from tilewright.check.schedulers import jobs
 from tilewright.check.schedulers.base import Node, ask
 from tilewright.check.schedulers.jobs import Job
-from tilewright.check.schedulers.submission import Plan
+from tilewright.check.schedulers.submission import Submission
 
 GRACE_SECONDS = 60.0  # for a node that only missed a ping
 OUTAGE_SECONDS = 300.0  # for a scheduler that is being restarted
 _LONGEST_PAUSE = 15  # Polls grow rarer, to spare the scheduler.
 
 
-def wait(plan: Plan, seconds: float, say: Callable[[str], object]) -> None:
+def wait(plan: Submission, seconds: float, say: Callable[[str], object]) -> None:
     """Until each job has ended or been given up. Of the latter, only the plan's own are cancelled."""
     waiting = [job for job in (*plan.scripts, *plan.standing) if job.id]
     began = answered = time.monotonic()
@@ -56,7 +56,7 @@ def _trouble(job: Job, started: bool, nodes: dict[str, Node]) -> str:
     return ""
 
 
-def _give_up(plan: Plan, job: Job, cause: str) -> None:
+def _give_up(plan: Submission, job: Job, cause: str) -> None:
     job.problem = f"left in the queue: {cause}"
     if job in plan.scripts:
         try:

@@ -21,7 +21,7 @@ from tilewright.distributed.group import Deferred, Group
 from tilewright.distributed.layout import Region
 from tilewright.distributed.products import local, shares
 from tilewright.distributed.products.local import Block
-from tilewright.distributed.products.shares import Costs, Plan
+from tilewright.distributed.products.shares import Costs, RootedPlan
 from tilewright.distributed.products.space import DEPTH, Face, Form, Space, narrowed, split, strips
 from tilewright.distributed.transfers import Transfer
 from tilewright.machine import cores
@@ -67,7 +67,7 @@ def _alone(group: Group, operands: list[NDArray[Any]]) -> Any:
         return deferred.run(products.matmul, *operands) if operands else None
 
 
-def _shared(group: Group, plan: Plan, operands: list[NDArray[Any]]) -> NDArray[Any] | None:
+def _shared(group: Group, plan: RootedPlan, operands: list[NDArray[Any]]) -> NDArray[Any] | None:
     space, blocks = plan.space, list[Block]()
 
     def allocate() -> None:
@@ -86,7 +86,7 @@ def _shared(group: Group, plan: Plan, operands: list[NDArray[Any]]) -> NDArray[A
     return None if group.rank else blocks[-1].values
 
 
-def _lead(group: Group, plan: Plan, deferred: Deferred, a: Block, b: Block, c: Block) -> None:
+def _lead(group: Group, plan: RootedPlan, deferred: Deferred, a: Block, b: Block, c: Block) -> None:
     space, (_, moving) = plan.space, _relay(group, plan, a, b)
     for rank, box in enumerate(plan.boxes[1:], 1):
         moving += [group.receive(c.at(space.c.shadow(strip)), rank) for strip in strips(box, plan.strips)]
@@ -95,7 +95,7 @@ def _lead(group: Group, plan: Plan, deferred: Deferred, a: Block, b: Block, c: B
     transfers.wait(moving)
 
 
-def _work(group: Group, plan: Plan, deferred: Deferred, a: Block, b: Block, c: Block) -> None:
+def _work(group: Group, plan: RootedPlan, deferred: Deferred, a: Block, b: Block, c: Block) -> None:
     space, box = plan.space, plan.boxes[group.rank]
     (arrivals, sends), depths = _relay(group, plan, a, b), split(box[DEPTH], plan.panels)
     transfers.in_background()
@@ -112,7 +112,7 @@ def _work(group: Group, plan: Plan, deferred: Deferred, a: Block, b: Block, c: B
     transfers.wait(sends)
 
 
-def _relay(group: Group, plan: Plan, a: Block, b: Block) -> tuple[list[list[Transfer]], list[Transfer]]:
+def _relay(group: Group, plan: RootedPlan, a: Block, b: Block) -> tuple[list[list[Transfer]], list[Transfer]]:
     """Post this rank's part in the chains. Returns what it receives for each panel, and all that it sends."""
     links = [
         (face, block, source, target)
@@ -134,7 +134,7 @@ def _relay(group: Group, plan: Plan, a: Block, b: Block) -> tuple[list[list[Tran
     return arrivals, sends
 
 
-def _links(plan: Plan, face: Face) -> Iterator[tuple[int, int]]:
+def _links(plan: RootedPlan, face: Face) -> Iterator[tuple[int, int]]:
     """Each worker gets an operand from the last before it that needs the same part, or else from the root."""
     holders: dict[Region, int] = {}
     for rank, box in enumerate(plan.boxes[1:], 1):

@@ -33,7 +33,7 @@ class Costs:
 
 
 @dataclass(frozen=True)
-class Plan:
+class RootedPlan:
     space: Space
     boxes: tuple[Region, ...]  # for each rank that takes part, the root first
     grid: tuple[int, int]  # of the workers
@@ -108,7 +108,7 @@ class _Cut:
         near = choices[max(turn - 1, 0) : turn + 1]
         return min(((max(self.seconds(kept)), kept) for kept in near), default=(float("inf"), length))
 
-    def plan(self) -> Plan:
+    def plan(self) -> RootedPlan:
         seconds, kept = self.balanced()
         own, rest, largest = self.parts(kept)
         boxes = [rest]
@@ -116,13 +116,13 @@ class _Cut:
             boxes = [narrowed(box, axis, part) for box in boxes for part in split(box[axis], count)]
         (out, back), (panels, strips) = self.traffic(rest), self.pieces(largest)
         # The work is divided between the two phases as the traffic that each must hide is.
-        return Plan(self.space, (own, *boxes), self.grid, panels, panels * out // (out + back), strips, seconds)
+        return RootedPlan(self.space, (own, *boxes), self.grid, panels, panels * out // (out + back), strips, seconds)
 
 
 @functools.lru_cache(256)
-def plan(space: Space, ranks: int, costs: Costs) -> Plan:
+def plan(space: Space, ranks: int, costs: Costs) -> RootedPlan:
     """The quickest by the model. It may leave ranks idle, or all but the root."""
-    alone = Plan(space, (space.whole,), (0, 0), 0, 0, 0, _operations(space, space.whole) / costs.root_rate)
+    alone = RootedPlan(space, (space.whole,), (0, 0), 0, 0, 0, _operations(space, space.whole) / costs.root_rate)
     if alone.seconds <= 2 * costs.latency or space.c.dtype.kind not in "biufc":
         return alone
     if not (best := min(_cuts(space, ranks - 1, costs), key=_Cut.balanced, default=None)):

@@ -52,7 +52,7 @@ def multiply(group: Group, a: Any, b: Any, refusal: str | None = None) -> Any:
     with group.moving("matmul") as deferred:
         if volume(space.whole):
             blocks = (Block(x.local, x.region) for x in (a, b))
-            Sweep(group, schedule.plan(space, group.size), deferred, *blocks, c).run()
+            PanelLoop(group, schedule.plan(space, group.size), deferred, *blocks, c).run()
         result: Any = deferred.run(np.asarray, c.values, space.c.dtype)
     return DistributedArray(group, space.c.shape, result)
 
@@ -71,7 +71,7 @@ class _Side(NamedTuple):
     visitors: list[int]
 
 
-class Sweep:
+class PanelLoop:
     def __init__(self, group: Group, plan: Schedule, deferred: Deferred, *blocks: Block) -> None:
         self.group, self.plan, self.deferred = group, plan, deferred
         self.a, self.b, self.c = (

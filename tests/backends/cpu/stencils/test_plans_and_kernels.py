@@ -19,7 +19,7 @@ SHAPES = (1, 1, 2**33), (8192, 1, 8192), (512, 512, 512), (3, 1, 10**7), (10**7,
 @pytest.mark.parametrize("shape", SHAPES)
 def test_large_grids_get_a_zone_for_each_thread_that_outlasts_a_pass(shape):
     for threads, radius in itertools.product((1, 2, 7, 128), (0, 1, 4, 50)):
-        problem = plan.Problem(shape, tuple(radius * (side > 1) for side in shape), 16, 64, 8, threads, 2**20)
+        problem = plan.StencilProblem(shape, tuple(radius * (side > 1) for side in shape), 16, 64, 8, threads, 2**20)
         chosen = plan.evolution_plan(problem, 50, plan.TUNING)
         assert math.prod(chosen.zones) >= chosen.threads == threads
         for side, zones, skew, grain in zip(shape, chosen.zones, chosen.skew, (1, 1, 16), strict=True):

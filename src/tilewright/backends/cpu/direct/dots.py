@@ -5,15 +5,15 @@ the halves of two and keeps the results in one, so an entry costs one add and tw
 """
 
 from tilewright.backends.cpu.direct.tiling import (
-    Piece,
+    DirectKernel,
     Sums,
-    Sweep,
+    TileChunk,
     Work,
     clamped,
-    pieces_of,
     prefetch_a,
     sum_steps,
     swapped,
+    tile_chunks,
 )
 from tilewright.backends.cpu.formats import Lanes, Output
 from tilewright.jit import Number, Value, every_lane, routine, shuffle, when
@@ -22,16 +22,16 @@ Place = tuple[int, int]  # a row and a column of the tile
 
 
 @routine
-def multiply_dots(sweep: Sweep, work: Work) -> None:
+def multiply_dots(kernel: DirectKernel, work: Work) -> None:
     """Rows of A and columns of B must be runs in memory. C may have any strides."""
-    work = work.known_to(sweep)
-    for tile in pieces_of(sweep, work):
+    work = work.known_to(kernel)
+    for tile in tile_chunks(kernel, work):
         _write(work, tile, _multiply_tile(work, tile))
 
 
-def _multiply_tile(work: Work, tile: Piece) -> dict[Place, Value]:
-    sweep, lanes, format = tile.sweep, tile.sweep.inputs, tile.sweep.format
-    b_columns = [tile.b.at(0, clamped(j, tile.columns)) for j in range(sweep.columns)]
+def _multiply_tile(work: Work, tile: TileChunk) -> dict[Place, Value]:
+    kernel, lanes, format = tile.kernel, tile.kernel.inputs, tile.kernel.format
+    b_columns = [tile.b.at(0, clamped(j, tile.columns)) for j in range(kernel.columns)]
 
     def add_step(sums: Sums, k: Number, mask: Value | None = None) -> None:
         columns = [lanes.load(column + k * format.size, mask, zeros=True) for column in b_columns]
@@ -43,8 +43,8 @@ def _multiply_tile(work: Work, tile: Piece) -> dict[Place, Value]:
                 for total, other in zip(totals, others, strict=True):
                     total.set(lanes.multiply_add(values, other, total))
 
-    sums = sum_steps(sweep, tile.start, tile.stop, sweep.elements, add_step)
-    rest = (tile.stop - tile.start) % sweep.elements
+    sums = sum_steps(kernel, tile.start, tile.stop, kernel.elements, add_step)
+    rest = (tile.stop - tile.start) % kernel.elements
     with when(rest != 0):
         add_step(sums, tile.stop - rest, lanes.sums.first(rest * format.parts))
     return {
@@ -74,31 +74,31 @@ def _across_lanes(lanes: Lanes, vectors: list[Value]) -> Value:
     return vectors[0]
 
 
-def _runs(sweep: Sweep, places: list[Place]) -> list[list[Place]]:
+def _runs(kernel: DirectKernel, places: list[Place]) -> list[list[Place]]:
     """The entries, grouped by those that are known to follow each other in C and fit in a vector."""
-    if not sweep.exact:
+    if not kernel.exact:
         return [[place] for place in places]
-    row_step, column_step = sweep.exact.c
+    row_step, column_step = kernel.exact.c
     runs: list[list[Place]] = []
     end = None
     for offset, place in sorted((i * row_step + j * column_step, (i, j)) for i, j in places):
-        if offset != end or len(runs[-1]) == sweep.elements:
+        if offset != end or len(runs[-1]) == kernel.elements:
             runs.append([])
         runs[-1].append(place)
-        end = offset + sweep.output.size
+        end = offset + kernel.output.size
     return runs
 
 
-def _write(work: Work, tile: Piece, sums: dict[Place, Value]) -> None:
-    sweep, parts, entries = tile.sweep, tile.sweep.format.parts, []
-    runs = _runs(sweep, list(sums))
+def _write(work: Work, tile: TileChunk, sums: dict[Place, Value]) -> None:
+    kernel, parts, entries = tile.kernel, tile.kernel.format.parts, []
+    runs = _runs(kernel, list(sums))
     longest = 1 << (max(map(len, runs)) - 1).bit_length()
     # LLVM would fill a register that two floats leave half empty with junk.
-    output = sweep.outputs(max(longest * parts, 16 // sweep.inputs.sums.size) if longest > 1 else parts)
-    together = sweep.elements // longest
+    output = kernel.outputs(max(longest * parts, 16 // kernel.inputs.sums.size) if longest > 1 else parts)
+    together = kernel.elements // longest
     for first in range(0, len(runs), together):
         group = runs[first : first + together]
-        totals, lane = _across_lanes(sweep.inputs, [sums[place] for run in group for place in run]), 0
+        totals, lane = _across_lanes(kernel.inputs, [sums[place] for run in group for place in run]), 0
         for run in group:
             (i, j), count = run[0], len(run) * parts
             values = shuffle(totals, [lane + each % count for each in range(output.count)])

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tilewright.backends.cpu.direct.stacks import Batch, Layout
-from tilewright.backends.cpu.direct.tiling import Loads, Sweep
+from tilewright.backends.cpu.direct.stacks import Layout, StackKernel
+from tilewright.backends.cpu.direct.tiling import DirectKernel, Loads
 from tilewright.backends.cpu.formats import FLOAT16, Format
 from tilewright.backends.cpu.packed import classical
 from tilewright.backends.cpu.planning.methods import SHALLOW, Context, Method, memory_cycles, packing_cycles
-from tilewright.backends.cpu.planning.problem import Problem, even_size, pieces, round_up
+from tilewright.backends.cpu.planning.problem import Problem, ceil_div, even_size, round_up
 from tilewright.backends.cpu.tiles import Order
 from tilewright.machine.instruction_sets import InstructionSet
 
@@ -25,12 +25,12 @@ def is_tiny(shape: Any, size: Any) -> Any:
     return small & runs & ((shape.count * shape.m * shape.k <= 256) | ((shape.count == 1) & (shape.n * size > 96)))
 
 
-def general_sweep(format: Format, isa: InstructionSet) -> Sweep:
+def general_sweep(format: Format, isa: InstructionSet) -> DirectKernel:
     lanes = isa.vector_bytes // format.direct_sum_size
-    return Sweep(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE, 1)
+    return DirectKernel(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE, 1)
 
 
-def generalised(sweep: Sweep) -> Sweep:
+def generalised(sweep: DirectKernel) -> DirectKernel:
     """One of a few kernels that serve all shapes, and that sums in the same order as `sweep`."""
     if sweep.ways > 1 or (sweep.loads is Loads.STREAMED and sweep.rows == 1):  # of such tiles there are few
         return replace(sweep, prefetches_a=False)
@@ -48,7 +48,7 @@ def can_interleave(problem: Problem, method: Method) -> bool:
     return problem.m <= 8 and problem.k <= method.kc and problem.format.parts == 1
 
 
-def interleaving(sweep: Sweep, rows: int) -> Sweep:
+def interleaving(sweep: DirectKernel, rows: int) -> DirectKernel:
     across = min(sweep.across, _accumulators(sweep.format, sweep.isa) // rows)
     return replace(sweep, rows=rows, across=across, interleaves=True)
 
@@ -91,8 +91,8 @@ def across_the_stack(problem: Problem, isa: InstructionSet) -> tuple[Problem, Me
     ]
     if max(reaches) > 2 * lanes or m * n > 2 * lanes:  # one shuffle draws on two registers
         return None
-    cycles = pieces(group * m * n, lanes) * (k + 2) / group
-    return problem, Method(cycles, Batch(isa, format, m, k, n, a, b, group), k, n)
+    cycles = ceil_div(group * m * n, lanes) * (k + 2) / group
+    return problem, Method(cycles, StackKernel(isa, format, m, k, n, a, b, group), k, n)
 
 
 def _accumulators(format: Format, isa: InstructionSet) -> int:
@@ -130,7 +130,7 @@ def _blocks_of_b(problem: Problem, context: Context, loads: Loads, lanes: int) -
 def _best_tile(problem: Problem, isa: InstructionSet, loads: Loads, lanes: int, kc: int) -> tuple[float, int, int]:
     """The cycles of `multiply_rows` with its best tile, and that tile's rows and vectors."""
     format, m, k = problem.format, problem.m, problem.k
-    vectors, accumulators = pieces(problem.n * format.parts, lanes), _accumulators(format, isa)
+    vectors, accumulators = ceil_div(problem.n * format.parts, lanes), _accumulators(format, isa)
     straddles = lanes * format.part_size == 64  # two cache lines, in most loads that are in place
     reads, slack = {Loads.PACKED: (1, 1), Loads.GATHERED: (lanes, 1)}.get(loads, (1 + straddles, 1.04))
     widening = 1 if format.part_size >= 4 else 1.5
@@ -143,8 +143,8 @@ def _best_tile(problem: Problem, isa: InstructionSet, loads: Loads, lanes: int, 
         sums = rows * across * format.parts
         reading = max((rows * format.parts + across * reads) / 2, across * from_l2)
         step = max(sums / 2 * slack, reading, _LATENCY / _ways(problem, rows * across, kc))
-        each = k * step * widening + pieces(k, kc) * (10 + 1.5 * sums)
-        return pieces(m, rows) * pieces(vectors, across) * each, rows, across
+        each = k * step * widening + ceil_div(k, kc) * (10 + 1.5 * sums)
+        return ceil_div(m, rows) * ceil_div(vectors, across) * each, rows, across
 
     return min(
         tile(across) for across in (1, 2, 3, 4, 8) if across <= min(vectors, accumulators // 2, isa.registers // 4)
@@ -167,7 +167,7 @@ def _chunk(format: Format, kc: int, steps: int) -> int:
 def _distance_ahead(problem: Problem, kc: int, whole_b: bool, is_far: bool) -> int:
     """The bytes from a load of a streamed B to its prefetch, or 0 for none."""
     if whole_b:  # in a later product
-        return problem.b.stack * pieces(2048, problem.k * problem.n * problem.format.size or 1)
+        return problem.b.stack * ceil_div(2048, problem.k * problem.n * problem.format.size or 1)
     if is_far and 0 < kc * problem.b.row <= _SHORT_SLICE:
         return kc * problem.b.row
     # Along the rows. With one row of A the loads follow so closely that the hardware does better by itself.
@@ -196,7 +196,7 @@ def _rows(problem: Problem, context: Context, loads: Loads) -> Method:
     ways = _ways(problem, rows * across, kc)
     unroll = 8 if loads is Loads.STREAMED and m <= 2 and ways == 1 else 1  # with more ways it would reorder the sums
     ahead = _distance_ahead(problem, kc, whole_b, b_memory > 0) if loads is Loads.STREAMED else 0
-    sweep = Sweep(isa, format, format, False, lanes, rows, across, ways, loads, unroll)
+    sweep = DirectKernel(isa, format, format, False, lanes, rows, across, ways, loads, unroll)
     sweep = replace(sweep, prefetches_a=_streams_a(problem, context), prefetches_b=ahead != 0)
     return Method(cycles, sweep, kc, most_columns, chunk=_chunk(format, kc, classical.CHUNK * ways), ahead=ahead)
 
@@ -210,10 +210,10 @@ def _dots(problem: Problem, context: Context) -> Method:
     ways, sums = 1 if k < 4 * elements else max(1, 4 // (rows * across)), rows * across * format.parts
     kc = even_size(k, context.l2_bytes // 4 // (n * format.size), elements)
     step = max(sums / 2, (rows + across) * (1 if kc * n * format.size < _L1_BYTES else 1.5), 4 / ways)
-    cycles = pieces(m, rows) * pieces(n, across) * (pieces(k, elements) * step + 10 + 1.5 * sums)
+    cycles = ceil_div(m, rows) * ceil_div(n, across) * (ceil_div(k, elements) * step + 10 + 1.5 * sums)
     loads = Loads.IN_PLACE if problem.b.row == format.size else Loads.PACKED
     if loads is Loads.PACKED:
         cycles += packing_cycles(Order.SCATTERED, format.size, n, k) / _uses_of_b(problem)
-    sweep = Sweep(isa, format, format, True, lanes, rows, across, ways, loads, 1, _streams_a(problem, context))
+    sweep = DirectKernel(isa, format, format, True, lanes, rows, across, ways, loads, 1, _streams_a(problem, context))
     cycles = _overlapped(cycles, sum(memory_cycles(problem, context)))
     return Method(cycles, sweep, kc, n, chunk=_chunk(format, kc, 64 * elements * ways))

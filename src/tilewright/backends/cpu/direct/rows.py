@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from tilewright.backends.cpu.direct.tiling import (
+    DirectKernel,
     Loads,
-    Piece,
     Sums,
-    Sweep,
+    TileChunk,
     Work,
     clamped,
-    pieces_of,
     prefetch_a,
     sum_steps,
     swapped,
+    tile_chunks,
 )
 from tilewright.backends.cpu.formats import Entry, Output
 from tilewright.jit import Value, fused, interleave, routine
@@ -22,15 +22,15 @@ Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
 
 
 @routine
-def multiply_rows(sweep: Sweep, work: Work) -> None:
-    work = work.known_to(sweep)
-    for tile in pieces_of(sweep, work):
+def multiply_rows(kernel: DirectKernel, work: Work) -> None:
+    work = work.known_to(kernel)
+    for tile in tile_chunks(kernel, work):
         _multiply_tile(work, tile)
 
 
-def _multiply_tile(work: Work, tile: Piece) -> None:
-    sweep, lanes, format = tile.sweep, tile.sweep.inputs, tile.sweep.format
-    firsts = range(0, sweep.across * sweep.lanes, sweep.lanes)
+def _multiply_tile(work: Work, tile: TileChunk) -> None:
+    kernel, lanes, format = tile.kernel, tile.kernel.inputs, tile.kernel.format
+    firsts = range(0, kernel.across * kernel.lanes, kernel.lanes)
     masks = {first: lanes.mask(tile.columns * format.parts - first) for first in firsts}
     b_row = _row_reader(work, tile, masks)
 
@@ -43,50 +43,50 @@ def _multiply_tile(work: Work, tile: Piece) -> None:
                 for total, values in zip(totals, row, strict=True):
                     total[part].set(lanes.multiply_add(scale, values, total[part]))
 
-    sums = sum_steps(sweep, tile.start, tile.stop, 1, add_step)
-    entries = (_interleaved if sweep.interleaves else _by_rows)(tile, masks, sums)
-    Output(sweep.outputs(sweep.lanes), work.alpha, tile.beta).write(entries)
+    sums = sum_steps(kernel, tile.start, tile.stop, 1, add_step)
+    entries = (_interleaved if kernel.interleaves else _by_rows)(tile, masks, sums)
+    Output(kernel.outputs(kernel.lanes), work.alpha, tile.beta).write(entries)
 
 
-def _row_reader(work: Work, tile: Piece, masks: Masks) -> Callable[[Value], list[Value]]:
+def _row_reader(work: Work, tile: TileChunk, masks: Masks) -> Callable[[Value], list[Value]]:
     """What loads the tile's part of row k of B."""
-    sweep, lanes, format = tile.sweep, tile.sweep.inputs, tile.sweep.format
-    if sweep.loads is Loads.GATHERED:
-        columns = [tile.b.column_step * clamped(j, tile.columns) for j in range(sweep.columns)]
+    kernel, lanes, format = tile.kernel, tile.kernel.inputs, tile.kernel.format
+    if kernel.loads is Loads.GATHERED:
+        columns = [tile.b.column_step * clamped(j, tile.columns) for j in range(kernel.columns)]
         places = [column + part * format.part_size for column in columns for part in range(format.parts)]
 
     def read(k: Value) -> list[Value]:
         run = tile.b.at(k, 0)
-        if sweep.loads is Loads.GATHERED:
+        if kernel.loads is Loads.GATHERED:
             elements = [(run + place).to(lanes.stored.element)[0] for place in places]
-            return [lanes.widen(lanes.stored.of(elements[first : first + sweep.lanes])) for first in masks]
-        if sweep.prefetches_b:
-            for offset in range(0, sweep.columns * format.size, CACHE_LINE):
+            return [lanes.widen(lanes.stored.of(elements[first : first + kernel.lanes])) for first in masks]
+        if kernel.prefetches_b:
+            for offset in range(0, kernel.columns * format.size, CACHE_LINE):
                 (run + (work.ahead + offset)).prefetch()
-        padded = sweep.loads is Loads.PACKED
+        padded = kernel.loads is Loads.PACKED
         return [lanes.load(run + first * format.part_size, None if padded else mask) for first, mask in masks.items()]
 
     return read
 
 
-def _by_rows(tile: Piece, masks: Masks, sums: Sums) -> list[Entry]:
-    sweep, entries = tile.sweep, []
+def _by_rows(tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
+    kernel, entries = tile.kernel, []
     for i, row in enumerate(sums):
         run = tile.c.at(clamped(i, tile.rows), 0)
         for (first, mask), totals in zip(masks.items(), row, strict=True):
             total: Value = totals[0]
-            if sweep.format.kind == "c":  # re(a) * b + i * im(a) * b
-                total = fused(swapped(totals[1]), sweep.inputs.sums.of([-1, 1] * sweep.elements), total)
-            entries.append((run + first * sweep.output.part_size, total, mask))
+            if kernel.format.kind == "c":  # re(a) * b + i * im(a) * b
+                total = fused(swapped(totals[1]), kernel.inputs.sums.of([-1, 1] * kernel.elements), total)
+            entries.append((run + first * kernel.output.part_size, total, mask))
     return entries
 
 
-def _interleaved(tile: Piece, masks: Masks, sums: Sums) -> list[Entry]:
+def _interleaved(tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
     """The whole tile is one run of C."""
-    sweep, entries = tile.sweep, []
+    kernel, entries = tile.kernel, []
     for across, column in enumerate(masks):
         for number, values in enumerate(interleave([row[across][0] for row in sums])):
-            first = column * sweep.rows + number * sweep.lanes
-            mask = sweep.inputs.mask(tile.columns * sweep.rows - first)
-            entries.append((tile.c.data + first * sweep.output.size, values, mask))
+            first = column * kernel.rows + number * kernel.lanes
+            mask = kernel.inputs.mask(tile.columns * kernel.rows - first)
+            entries.append((tile.c.data + first * kernel.output.size, values, mask))
     return entries

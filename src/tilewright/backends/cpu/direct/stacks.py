@@ -23,7 +23,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
+class StackKernel:
     """C's matrices must lie row by row without a gap."""
 
     isa: InstructionSet
@@ -47,7 +47,7 @@ def _gathered(source: Pointer, lanes: Lanes, places: list[int]) -> list[Value]:
     ]
 
 
-def _multiply_group(batch: Batch, work: Work, first: Value, count: int) -> None:
+def _multiply_group(batch: StackKernel, work: Work, first: Value, count: int) -> None:
     shape, size = work.shape, batch.format.size
     lanes = Lanes(batch.isa, batch.format, batch.isa.vector_bytes // batch.format.sum_size)
     a, b, c = (stack.matrix(Pointer.at(0), first).data for stack in (shape.a, shape.b, shape.c))
@@ -65,7 +65,7 @@ def _multiply_group(batch: Batch, work: Work, first: Value, count: int) -> None:
 
 
 @routine
-def multiply_stack(batch: Batch, work: Work) -> None:
+def multiply_stack(batch: StackKernel, work: Work) -> None:
     work = work.private()
     whole = work.shape.count - work.shape.count % batch.group
     with loop(whole, step=batch.group) as first:

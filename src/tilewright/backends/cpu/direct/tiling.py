@@ -12,7 +12,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tilewright.backends.cpu.formats import Format, Lanes
-from tilewright.backends.cpu.planning.problem import pieces, round_up
+from tilewright.backends.cpu.planning.problem import ceil_div, round_up
 from tilewright.backends.cpu.records import Matrix, Shape
 from tilewright.jit import (
     Number,
@@ -58,7 +58,7 @@ class Exact(NamedTuple):
     c: tuple[int, int]
 
 
-class Panels(NamedTuple):
+class PanelLayout(NamedTuple):
     """How a packed B lies."""
 
     width: int
@@ -67,7 +67,7 @@ class Panels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sweep:
+class DirectKernel:
     """One variant of a direct kernel."""
 
     isa: InstructionSet
@@ -101,10 +101,10 @@ class Sweep:
     def columns(self) -> int:
         return self.across if self.dots else self.across * self.elements
 
-    def panels(self, depth: int) -> Panels:
+    def panels(self, depth: int) -> PanelLayout:
         width, size = 1 if self.dots else self.columns, self.format.size
         panel = round_up(depth * width * size, CACHE_LINE)
-        return Panels(width, panel, (width * size, panel if self.dots else size))
+        return PanelLayout(width, panel, (width * size, panel if self.dots else size))
 
 
 class Work(Record):
@@ -115,10 +115,10 @@ class Work(Record):
     alpha: Real
     beta: Real
 
-    def known_to(self, sweep: Sweep) -> "Work":
+    def known_to(self, kernel: DirectKernel) -> "Work":
         """A private copy, with constants for all that the kernel knows."""
         work = self.private()
-        if exact := sweep.exact:
+        if exact := kernel.exact:
             work.update(chunk=exact.chunk)
             if exact.depth is not None:
                 work.shape.update(k=exact.depth)
@@ -128,10 +128,10 @@ class Work(Record):
 
 
 @dataclass
-class Piece:
+class TileChunk:
     """One chunk of one tile, as the kernel's loops reach it."""
 
-    sweep: Sweep  # with this tile's own rows and columns
+    kernel: DirectKernel  # with this tile's own rows and columns
     a_rows: list[Pointer]
     b: Matrix  # from the tile's first column on
     c: Matrix  # from its corner on
@@ -168,63 +168,68 @@ def _cuts(total: Value, size: int, lengths: tuple[int, int] | None, masked: bool
             yield span
 
 
-def _tiles(sweep: Sweep, shape: Shape) -> Iterator[tuple[Cut, Cut]]:
-    exact = sweep.exact
-    down = shape.m, sweep.rows, exact.heights if exact else None, False
-    across = shape.n, sweep.columns, exact.widths if exact else None, not sweep.dots
-    if sweep.loads is Loads.STREAMED:
+def _tiles(kernel: DirectKernel, shape: Shape) -> Iterator[tuple[Cut, Cut]]:
+    exact = kernel.exact
+    down = shape.m, kernel.rows, exact.heights if exact else None, False
+    across = shape.n, kernel.columns, exact.widths if exact else None, not kernel.dots
+    if kernel.loads is Loads.STREAMED:
         return ((rows, columns) for columns in _cuts(*across) for rows in _cuts(*down))
     return ((rows, columns) for rows in _cuts(*down) for columns in _cuts(*across))
 
 
-def pieces_of(sweep: Sweep, work: Work) -> Iterator[Piece]:
+def tile_chunks(kernel: DirectKernel, work: Work) -> Iterator[TileChunk]:
     """The kernel's loops, round the body of the caller's."""
     shape = work.shape
     with loop(shape.count) as number:
         a, b, c = (stack.matrix(Pointer.at(0), number) for stack in (shape.a, shape.b, shape.c))
-        for (i, rows), (j, columns) in _tiles(sweep, shape):
-            own = replace(sweep, rows=rows) if isinstance(rows, int) else sweep
+        for (i, rows), (j, columns) in _tiles(kernel, shape):
+            own = replace(kernel, rows=rows) if isinstance(rows, int) else kernel
             if isinstance(columns, int):
-                own = replace(own, across=columns if sweep.dots else pieces(columns, sweep.elements))
+                own = replace(own, across=columns if kernel.dots else ceil_div(columns, kernel.elements))
             a_rows = [a.at(i, 0) + a.row_step * clamped(row, rows) for row in range(own.rows)]
-            b_tile = Matrix.local().copy_of(b).update(data=b.data + j // sweep.columns * work.tile_step)
+            b_tile = Matrix.local().copy_of(b).update(data=b.data + j // kernel.columns * work.tile_step)
             with loop(maximum(shape.k, 1), step=work.chunk) as start:  # k = 0 still writes zeros
                 stop, beta = minimum(start + work.chunk, shape.k), select(start == 0, work.beta, 1)
-                yield Piece(own, a_rows, b_tile, c.starting_at(i, j), rows, columns, start, stop, beta)
+                yield TileChunk(own, a_rows, b_tile, c.starting_at(i, j), rows, columns, start, stop, beta)
 
 
 Sums = list[list[list[Variable]]]  # by row, then across, then for a complex product two
 
 
-def sum_steps(sweep: Sweep, start: Value, stop: Value, stride: int, add_step: Callable[[Sums, Value], None]) -> Sums:
+def sum_steps(
+    kernel: DirectKernel, start: Value, stop: Value, stride: int, add_step: Callable[[Sums, Value], None]
+) -> Sums:
     """Call `add_step` for each k from `start` that leaves room for `stride` steps before `stop`."""
-    zero = sweep.inputs.sums.full(0)
+    zero = kernel.inputs.sums.full(0)
     sets = [
-        [[[Variable(zero) for _ in range(sweep.format.parts)] for _ in range(sweep.across)] for _ in range(sweep.rows)]
-        for _ in range(sweep.ways)
+        [
+            [[Variable(zero) for _ in range(kernel.format.parts)] for _ in range(kernel.across)]
+            for _ in range(kernel.rows)
+        ]
+        for _ in range(kernel.ways)
     ]
-    unroll = max(sweep.ways, sweep.unroll)
+    unroll = max(kernel.ways, kernel.unroll)
     if unroll > 1:
         whole = stop - (stop - start) % (unroll * stride)
         with loop(whole, start, step=unroll * stride) as k:
             for step in range(unroll):
-                add_step(sets[step % sweep.ways], k + step * stride)
+                add_step(sets[step % kernel.ways], k + step * stride)
         flat = [[total for row in sums for totals in row for total in totals] for sums in sets]
         for first, *others in zip(*flat, strict=True):
             for other in others:
-                first.set(sweep.inputs.add(first, other))
+                first.set(kernel.inputs.add(first, other))
         start = whole
     with loop(stop - (stride - 1), start, step=stride) as k:
         add_step(sets[0], k)
     return sets[0]
 
 
-def prefetch_a(work: Work, tile: Piece, k: Number) -> None:
+def prefetch_a(work: Work, tile: TileChunk, k: Number) -> None:
     """Fetch the rows to come in the order of memory, as fast as this tile uses its own."""
-    sweep = tile.sweep
-    used = sweep.rows * sweep.format.size  # in each step
+    kernel = tile.kernel
+    used = kernel.rows * kernel.format.size  # in each step
     step = maximum(work.shape.a.column_step, used)
-    for offset in range(0, used * (sweep.elements if sweep.dots else 1) if sweep.prefetches_a else 0, CACHE_LINE):
+    for offset in range(0, used * (kernel.elements if kernel.dots else 1) if kernel.prefetches_a else 0, CACHE_LINE):
         (tile.a_rows[-1] + step * k + (offset + _A_AHEAD)).prefetch()
 
 

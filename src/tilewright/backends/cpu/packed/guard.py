@@ -30,8 +30,8 @@ from tilewright.backends.cpu.packed.panel_statistics import (
     tree,
 )
 from tilewright.backends.cpu.tiles import Accumulators, Tile
-from tilewright.backends.cpu.tuning import Form
-from tilewright.jit import Number, Value, Variable, fused, give, minimum, repeat, routine, select, when
+from tilewright.backends.cpu.tuning import Pairing
+from tilewright.jit import Number, Value, Variable, fused, minimum, repeat, return_, routine, select, when
 
 _TOLERANCE = (
     4 / 3
@@ -93,7 +93,7 @@ def _make_scaled(tile: Tile, panels: Panels, scaled: int) -> None:
 
 
 @routine
-def multiply_guarded(tile: Tile, form: Form, panels: Panels) -> Value:
+def multiply_guarded(tile: Tile, form: Pairing, panels: Panels) -> Value:
     """A micro-kernel that pairs if the guard allows. Once one panel is unfit, the other is not even examined."""
     own = panels.private()
     for panel, elements, other in ((tile.a, own.a, own.b), (tile.b, own.b, own.a)):
@@ -110,7 +110,7 @@ def multiply_guarded(tile: Tile, form: Form, panels: Panels) -> Value:
             for _, total in tile.places(own.result, c):
                 total.set(total + _BIAS - _BIAS)
             pair.store_unscaled(c, own)
-            give(verdicts.PAIRED)
+            return_(verdicts.PAIRED)
         long.add(-1)
     multiply_unpaired(tile, tile, panels)
     return _refusal(own)
@@ -125,6 +125,6 @@ def multiply_unpaired(tile: Tile, part: Tile, panels: Panels) -> Value:
         for place, total in tile.places(panels.result, c):
             total.set(tile.vectors.load(place))
         _Pair(tile, panels).store_unscaled(c, panels)
-        give(verdicts.UNASKED)
+        return_(verdicts.UNASKED)
     _make_scaled(tile, panels, 0)  # beside an unfit panel, a scaled one might overflow or underflow
     return multiply_panels(tile, part, panels)

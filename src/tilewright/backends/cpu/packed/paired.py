@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from tilewright.backends.cpu.packed.classical import Panels, add_step
 from tilewright.backends.cpu.tiles import Accumulators, Tile
-from tilewright.backends.cpu.tuning import Form
+from tilewright.backends.cpu.tuning import Pairing
 from tilewright.jit import Pointer, Value, Variable, assembly, loop, maximum, spans
 
 ROUND = 6  # steps in two triples, one of each form
@@ -41,7 +41,7 @@ def short_chunk(depth: Value) -> Value:
 class _Instructions:
     """Single x86 instructions. Left to itself, LLVM hoists the broadcasts and copies accumulators, for 15% less."""
 
-    def __init__(self, tile: Tile, form: Form, a: Pointer) -> None:
+    def __init__(self, tile: Tile, form: Pairing, a: Pointer) -> None:
         self.tile, self.form, self.a = tile, form, a
         self.suffix = "ps" if tile.size == 4 else "pd"
 
@@ -81,7 +81,7 @@ def _add_triple(tile: Tile, do: _Instructions, c: Accumulators, b: Pointer, firs
         plain(i)
 
 
-def multiply_pairs(tile: Tile, form: Form, panels: Panels, chunks: Chunks) -> Accumulators:
+def multiply_pairs(tile: Tile, form: Pairing, panels: Panels, chunks: Chunks) -> Accumulators:
     """One tile of the product of two panels."""
     a, b, depth, vectors = tile.a.elements(panels.a), tile.b.elements(panels.b), panels.depth, tile.vectors
     rounds, c, chunk = depth - depth % ROUND, tile.zeros(), Variable(0)

@@ -22,11 +22,11 @@ from tilewright.jit import (
     Value,
     Variable,
     constant,
-    give,
     loop,
     maximum,
     minimum,
     repeat,
+    return_,
     routine,
     select,
     when,
@@ -213,10 +213,10 @@ def examine(panel: Panel, elements: Pointer, depth: Value) -> None:
         lines = elements + first
         mean, scale, objection(elements)[0] = _measure(panel, lines, depth)
         with when(objection(elements)[0] != 0):
-            give()
+            return_()
         objection(elements)[0], varied = _sample(panel, lines, depth, mean)
         with when(objection(elements)[0] != 0):
-            give()
+            return_()
         verdict.set(select(varied, verdict, REPETITIVE))
         vectors.store(finding(panel, lines, "scale"), scale)
         vectors.store(finding(panel, lines, "clip"), mean / scale)

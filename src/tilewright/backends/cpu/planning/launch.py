@@ -6,8 +6,8 @@ from typing import Any
 from tilewright.backends.cpu.direct.dots import multiply_dots
 from tilewright.backends.cpu.direct.driver import sweep_region
 from tilewright.backends.cpu.direct.rows import multiply_rows
-from tilewright.backends.cpu.direct.stacks import Batch, multiply_stack
-from tilewright.backends.cpu.direct.tiling import Loads, Sweep
+from tilewright.backends.cpu.direct.stacks import StackKernel, multiply_stack
+from tilewright.backends.cpu.direct.tiling import DirectKernel, Loads
 from tilewright.backends.cpu.formats import Lanes
 from tilewright.backends.cpu.packed import guard, panel_statistics
 from tilewright.backends.cpu.packed.classical import multiply_panels
@@ -17,13 +17,13 @@ from tilewright.backends.cpu.packed.mirror import STRIP, mirror
 from tilewright.backends.cpu.packed.update import update
 from tilewright.backends.cpu.packing import pack, pack_exact
 from tilewright.backends.cpu.planning.methods import Method
-from tilewright.backends.cpu.planning.problem import Problem, Steps, first_and_last, pieces, round_up
+from tilewright.backends.cpu.planning.problem import Problem, Steps, ceil_div, first_and_last, round_up
 from tilewright.backends.cpu.planning.tasks import Plan, Staging
 from tilewright.backends.cpu.records import Packing, Program
 from tilewright.backends.cpu.staged.driver import finish, multiply_staged
 from tilewright.backends.cpu.strassen.recursion import multiply_strassen
 from tilewright.backends.cpu.tiles import Content, Order, Panel, Tile
-from tilewright.backends.cpu.tuning import Form
+from tilewright.backends.cpu.tuning import Pairing
 from tilewright.jit import Routine
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
@@ -31,7 +31,7 @@ from tilewright.machine.instruction_sets import InstructionSet
 _BRIEF_CYCLES = 20_000  # too few to hand over the GIL for, or to look for Ctrl-C midway
 _MOST_EXACT_KERNELS = 1024  # of some 10 kB each, which are never freed
 
-_exact_kernels: set[tuple[Sweep, int, int]] = set()
+_exact_kernels: set[tuple[DirectKernel, int, int]] = set()
 
 
 def program(plan: Plan) -> Any:
@@ -54,7 +54,7 @@ def program(plan: Plan) -> Any:
     record.kc, record.nc, kernel = plan.method.kc, plan.nc, plan.method.kernel
     if isinstance(kernel, Tile):
         _describe_packed(record, plan, plan.method, kernel)
-    elif isinstance(kernel, Batch):
+    elif isinstance(kernel, StackKernel):
         record.task, record.kernels.whole = sweep_region.address(False), _address(kernel)
     else:
         _describe_direct(record, plan, plan.method, kernel)
@@ -65,16 +65,18 @@ def program(plan: Plan) -> Any:
     return record
 
 
-def main_kernel(kernel: Tile | Sweep | Batch, form: Form | None = None) -> tuple[Routine[..., Any], *tuple[Any, ...]]:
+def main_kernel(
+    kernel: Tile | DirectKernel | StackKernel, form: Pairing | None = None
+) -> tuple[Routine[..., Any], *tuple[Any, ...]]:
     """The routine that does the arithmetic away from the edges, and then its variant."""
     if isinstance(kernel, Tile):
         return (guard.multiply_guarded, kernel, form) if form else (multiply_panels, kernel, kernel)
-    if isinstance(kernel, Batch):
+    if isinstance(kernel, StackKernel):
         return multiply_stack, kernel
     return multiply_dots if kernel.dots else multiply_rows, kernel
 
 
-def _address(kernel: Tile | Sweep | Batch, form: Form | None = None) -> int:
+def _address(kernel: Tile | DirectKernel | StackKernel, form: Pairing | None = None) -> int:
     routine, *variant = main_kernel(kernel, form)
     return routine.address(*variant)
 
@@ -83,14 +85,14 @@ def _shape(problem: Problem) -> tuple[Any, ...]:
     return problem.count, problem.m, problem.k, problem.n, problem.a, problem.b, problem.c
 
 
-def _claim_room(sweep: Sweep, b: Steps) -> bool:
+def _claim_room(sweep: DirectKernel, b: Steps) -> bool:
     """Count an exact kernel, with its packing of such a B, against the limit. False if that is reached."""
     if len(_exact_kernels) < _MOST_EXACT_KERNELS:
         _exact_kernels.add((sweep, b.row, b.column))
     return (sweep, b.row, b.column) in _exact_kernels
 
 
-def _describe_direct(record: Any, plan: Plan, method: Method, sweep: Sweep) -> None:
+def _describe_direct(record: Any, plan: Plan, method: Method, sweep: DirectKernel) -> None:
     b, size, packs = plan.problem.b, sweep.format.size, sweep.loads is Loads.PACKED
     record.task, record.chunk = sweep_region.address(packs), method.chunk
     exact = sweep.exact if sweep.exact and _claim_room(sweep, b) else None
@@ -113,7 +115,7 @@ def _describe_direct(record: Any, plan: Plan, method: Method, sweep: Sweep) -> N
             row_step=row_step,
             column_step=column_step,
         )
-        record.workspace = pieces(plan.nc, width) * step
+        record.workspace = ceil_div(plan.nc, width) * step
 
 
 def _packing(plan: Plan, method: Method, panel: Panel, side: Side, lines: Steps) -> Any:

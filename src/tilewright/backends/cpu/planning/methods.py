@@ -9,8 +9,8 @@ the order of the sums, so they may not depend on the number of threads, nor on t
 from typing import NamedTuple
 
 from tilewright.backends.cpu import tuning
-from tilewright.backends.cpu.direct.stacks import Batch
-from tilewright.backends.cpu.direct.tiling import Sweep
+from tilewright.backends.cpu.direct.stacks import StackKernel
+from tilewright.backends.cpu.direct.tiling import DirectKernel
 from tilewright.backends.cpu.formats import FLOAT16, Format
 from tilewright.backends.cpu.packed import classical, paired
 from tilewright.backends.cpu.planning.problem import Problem, even_size, round_up
@@ -31,16 +31,16 @@ class Context(NamedTuple):
 
 class Method(NamedTuple):
     cycles: float
-    kernel: Tile | Sweep | Batch
+    kernel: Tile | DirectKernel | StackKernel
     kc: int  # the depth of a slice
     most_columns: int  # in a block of B
-    form: tuning.Form | None = None  # of the paired kernel, if the guard may choose it
+    form: tuning.Pairing | None = None  # of the paired kernel, if the guard may choose it
     chunk: int = 0  # for a direct kernel, as in its `Work`
     ahead: int = 0
 
     @property
     def dots(self) -> bool:
-        return isinstance(self.kernel, Sweep) and self.kernel.dots
+        return isinstance(self.kernel, DirectKernel) and self.kernel.dots
 
 
 def packing_cycles(order: Order, size: int, lines: int, depth: int) -> float:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilewright.backends.cpu import tuning
 from tilewright.backends.cpu.direct import methods as direct_methods
-from tilewright.backends.cpu.direct.tiling import Exact, Loads, Sweep
+from tilewright.backends.cpu.direct.tiling import DirectKernel, Exact, Loads
 from tilewright.backends.cpu.formats import FLOAT32, FLOAT64
 from tilewright.backends.cpu.planning import methods
 from tilewright.backends.cpu.planning.methods import Context, Method
@@ -100,7 +100,7 @@ def _ranked(problem: Problem, context: Context) -> list[tuple[Method, bool]]:
 def _turning_cycles(problem: Problem, method: Method) -> float:
     """What a direct method for the transposed problem takes to write C by rows."""
     sweep = method.kernel
-    assert isinstance(sweep, Sweep)
+    assert isinstance(sweep, DirectKernel)
     if sweep.dots or problem.m == 1 or problem.n == 1:
         return 0
     if direct_methods.can_interleave(problem.transposed, method):
@@ -114,7 +114,7 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
     problem = problem.transposed if swapped else problem
     format, kernel, order, patience = problem.format, method.kernel, problem.c.order(problem.format.size), 0
     count, is_short = depth_pieces(problem, method), method.cycles < _EXACT_CYCLES or method.kc <= _EXACT_DEPTH
-    if isinstance(kernel, Sweep):
+    if isinstance(kernel, DirectKernel):
         problem, writable = problem._replace(symmetric=False), kernel.dots or order is Order.ROWS
         storing = 12 * problem.count * problem.m * problem.n if kernel.dots else 0  # singly, in the general kernel
         if patience := _patience(total_cycles(problem, method) + storing, context):
@@ -137,7 +137,7 @@ def _plan(problem: Problem, context: Context, threads: int) -> Plan:
 def _with_exact_kernel(plan: Plan) -> Plan:
     """Regions and blocks are whole numbers of tiles, so the only edges are those of the whole product."""
     method, problem = plan.method, plan.problem
-    if not method or not isinstance(sweep := method.kernel, Sweep):
+    if not method or not isinstance(sweep := method.kernel, DirectKernel):
         return plan
     whole = plan.staging.problem if plan.staging else problem
     heights, widths = first_and_last(whole.m, sweep.rows), first_and_last(whole.n, sweep.columns)

@@ -77,12 +77,12 @@ class Problem(NamedTuple):
         return self._replace(a=a, b=b, c=c)
 
 
-def pieces(total: int, size: int) -> int:
+def ceil_div(total: int, size: int) -> int:
     return -(-total // size)
 
 
 def round_up(count: int, unit: int) -> int:
-    return max(1, pieces(count, unit)) * unit
+    return max(1, ceil_div(count, unit)) * unit
 
 
 def first_and_last(total: int, size: int) -> tuple[int, int]:
@@ -92,4 +92,4 @@ def first_and_last(total: int, size: int) -> tuple[int, int]:
 
 def even_size(total: int, most: int, unit: int = 1) -> int:
     """A multiple of `unit`, near `most` at the greatest, that cuts `total` into pieces of about one size."""
-    return round_up(pieces(total, max(1, pieces(total, max(most // unit, 1) * unit))), unit)
+    return round_up(ceil_div(total, max(1, ceil_div(total, max(most // unit, 1) * unit))), unit)

@@ -9,13 +9,13 @@ from typing import Any
 from tilewright import settings
 from tilewright.backends.cpu.direct import methods
 from tilewright.backends.cpu.direct.rows import multiply_rows
-from tilewright.backends.cpu.direct.tiling import Sweep
+from tilewright.backends.cpu.direct.tiling import DirectKernel
 from tilewright.backends.cpu.formats import FORMATS
 from tilewright.backends.cpu.planning import launch, plan
 from tilewright.backends.cpu.planning.problem import Problem, Steps
 from tilewright.backends.cpu.planning.tasks import Plan
 from tilewright.backends.cpu.records import Job, Packing, Program, Shape
-from tilewright.jit import INDEX, Record, Value, Variable, constant, give, loop, routine, when
+from tilewright.jit import INDEX, Record, Value, Variable, constant, loop, return_, routine, when
 from tilewright.jit.interpreter import call_python, holding_gil
 from tilewright.jit.system import c_call, float_flags_dropped
 from tilewright.jit.values import INT
@@ -77,7 +77,7 @@ def _note_new_team() -> None:
 cores.on_change.append(_note_new_team)
 
 
-def tiny_sweep(key: Any) -> Sweep | None:
+def tiny_sweep(key: Any) -> DirectKernel | None:
     """The kernel for a `Key.layout` that needs no plan, under the current settings."""
     format, isa = FORMATS[key.format], this_processor().instruction_set(settings.current().isa)
     return methods.general_sweep(format, isa) if methods.is_tiny(key.shape, format.size) else None
@@ -135,7 +135,7 @@ def find_program(key: Key, job: Job) -> None:
                 slot.set(index)
             entry.place("taken").atomic("xchg", 0)
             with when(found & is_current & (job.program.patience != 1)):
-                give()
+                return_()
     with float_flags_dropped(), holding_gil():
         call_python(job.outcome, _write_program, key, job.program)
         counters.misses += 1

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from tilewright.backends.cpu.direct.stacks import Batch
-from tilewright.backends.cpu.direct.tiling import Loads, Sweep
+from tilewright.backends.cpu.direct.stacks import StackKernel
+from tilewright.backends.cpu.direct.tiling import DirectKernel, Loads
 from tilewright.backends.cpu.packed import mirror
 from tilewright.backends.cpu.planning import methods
 from tilewright.backends.cpu.planning.methods import Context, Method
-from tilewright.backends.cpu.planning.problem import Problem, Steps, even_size, pieces, round_up
+from tilewright.backends.cpu.planning.problem import Problem, Steps, ceil_div, even_size, round_up
 from tilewright.backends.cpu.tiles import Tile
 from tilewright.machine.instruction_sets import InstructionSet
 
@@ -48,15 +48,15 @@ class Plan:
 
     @property
     def tasks(self) -> int:
-        regions = pieces(self.problem.m, self.region_rows) * pieces(self.problem.n, self.region_columns)
-        return regions * pieces(self.problem.count, self.batch)
+        regions = ceil_div(self.problem.m, self.region_rows) * ceil_div(self.problem.n, self.region_columns)
+        return regions * ceil_div(self.problem.count, self.batch)
 
 
 def depth_pieces(problem: Problem, method: Method) -> int:
     """A small C has too few regions to share out, so its depth is cut, the same way for any number of threads."""
     m, k, n = problem.m, problem.k, problem.n
     # A streamed B is best read in whole rows, each by one thread.
-    streamed = isinstance(method.kernel, Sweep) and method.kernel.loads is Loads.STREAMED
+    streamed = isinstance(method.kernel, DirectKernel) and method.kernel.loads is Loads.STREAMED
     least = 1024 if method.form else _DOTS_RUN_BYTES // problem.format.size if method.dots else 256
     shortest = max(64 * m, 128) if streamed else max(3 * max(m, n), least)
     room = _STAGING_BYTES // 4 // (m * n * problem.format.exact.size)
@@ -71,13 +71,13 @@ def staged(problem: Problem, method: Method, count: int, context: Context, threa
     # Each thread of a stack has its own buffer. One shared by all may be as large as several of those.
     outer = _threads(total_cycles(problem, method), threads) if problem.count >= 4 * threads else 1
     entries = _STAGING_BYTES * (1 if outer > 1 else min(threads, 16)) // (size * count)
-    if isinstance(method.kernel, Sweep) and count == 1:
+    if isinstance(method.kernel, DirectKernel) and count == 1:
         entries = min(entries, context.l2_bytes * threads // size)
     columns = min(problem.n, even_size(problem.n, max(entries // problem.m, int(entries**0.5)), nr))
     rows = min(problem.m, even_size(problem.m, entries // columns, mr))
-    depth = problem.k if count == 1 else round_up(pieces(problem.k, count), 16)
+    depth = problem.k if count == 1 else round_up(ceil_div(problem.k, count), 16)
     pieces_of_block = problem._replace(
-        count=pieces(problem.k, depth) if depth else 1,
+        count=ceil_div(problem.k, depth) if depth else 1,
         m=rows,
         k=depth,
         n=columns,
@@ -87,7 +87,7 @@ def staged(problem: Problem, method: Method, count: int, context: Context, threa
         symmetric=problem.symmetric and (rows, columns) == (problem.m, problem.n),
     )
     kernel = method.kernel
-    if isinstance(kernel, Sweep):
+    if isinstance(kernel, DirectKernel):
         kernel = replace(kernel, output=problem.format.exact)
     method = method._replace(kernel=kernel, cycles=method.cycles * rows * columns / (problem.m * problem.n * count))
     inner = threads if outer == 1 else 1
@@ -118,7 +118,7 @@ def _threads(cycles: int, most: int) -> int:
 
 def _tile_sides(problem: Problem, method: Method) -> tuple[int, int]:
     kernel = method.kernel
-    if isinstance(kernel, Batch):
+    if isinstance(kernel, StackKernel):
         return kernel.m, kernel.n
     return (kernel.mr, kernel.nr // problem.format.parts) if isinstance(kernel, Tile) else (kernel.rows, kernel.columns)
 
@@ -135,15 +135,15 @@ def share_out(problem: Problem, method: Method, context: Context, threads: int) 
             method.kc * min(problem.n, max(method.most_columns, nr))
         )  # a call that Ctrl-C can await
     if problem.symmetric and problem.count < threads:
-        strips = round_up(pieces(problem.m, max(most_rows, 1)), 2 * pieces(threads, problem.count))
-        rows, columns = round_up(pieces(problem.m, strips), mr), round_up(problem.n, nr)
-    elif isinstance(method.kernel, Batch):
+        strips = round_up(ceil_div(problem.m, max(most_rows, 1)), 2 * ceil_div(threads, problem.count))
+        rows, columns = round_up(ceil_div(problem.m, strips), mr), round_up(problem.n, nr)
+    elif isinstance(method.kernel, StackKernel):
         rows, columns = mr, nr
     else:
         rows, columns = _regions(problem, mr, nr, most_rows, threads)
     batch = 1
     if rows >= problem.m and columns >= problem.n:
-        batch = even_size(pieces(problem.count, threads), _TASK_CYCLES * problem.count // cycles)
+        batch = even_size(ceil_div(problem.count, threads), _TASK_CYCLES * problem.count // cycles)
     return Plan(
         problem,
         method,
@@ -165,14 +165,14 @@ def _regions(problem: Problem, mr: int, nr: int, most_rows: int, threads: int) -
     row_cost = 24 if problem.k > methods.SHALLOW else 400
 
     def cut(down: int, across: int) -> tuple[int, int]:
-        return round_up(pieces(problem.m, down), mr), round_up(pieces(problem.n, across), nr)
+        return round_up(ceil_div(problem.m, down), mr), round_up(ceil_div(problem.n, across), nr)
 
     def cost(region: tuple[int, int]) -> int:
         rows, columns = region
-        turns = pieces(problem.count * pieces(problem.m, rows) * pieces(problem.n, columns), threads)
+        turns = ceil_div(problem.count * ceil_div(problem.m, rows) * ceil_div(problem.n, columns), threads)
         return turns * (rows * columns + row_cost * rows + 12 * columns)
 
-    fewest = pieces(problem.m, max(most_rows, 1))
+    fewest = ceil_div(problem.m, max(most_rows, 1))
     choices = [cut(fewest, 1)]
     choices += [cut(round_up(fewest, threads // across), across) for across in range(1, threads + 1) if threads > 1]
     return min(choices, key=cost)

@@ -72,7 +72,7 @@ class Box(Record):
     lookahead: Lookahead
 
 
-class _Sweep:
+class _BoxWriter:
     """Writes the code for a box. Everything is indexed by the arrays' own axes."""
 
     def __init__(self, kernel: Kernel, box: Box) -> None:
@@ -258,7 +258,7 @@ def _all(conditions: Sequence[Value | None]) -> Value | None:
 
 @routine
 def update_box(kernel: Kernel, box: Box) -> None:
-    sweep = _Sweep(kernel, box)
+    sweep = _BoxWriter(kernel, box)
     sweep.update()
     if kernel.streams:
         fence()

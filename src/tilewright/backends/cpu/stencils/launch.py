@@ -83,7 +83,7 @@ class Launch:
         def by_loop(values: Sequence[Any], missing: Any) -> tuple[Any, ...]:
             return tuple(values[axes[loop]] if loop in axes else missing for loop in range(3))
 
-        problem = plan.Problem(
+        problem = plan.StencilProblem(
             shape=by_loop(shape, 1),
             reach=by_loop(list(map(max, form.reach)), 0),
             lanes=kernel.lanes,

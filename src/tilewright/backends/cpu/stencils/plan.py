@@ -7,7 +7,7 @@ _WIDEST = 2**30  # a kernel counts a box's columns in 32 bits
 
 
 @dataclass(frozen=True)
-class Tuning:
+class StencilTuning:
     """Measured on Zen 5, and in proportion to the L2 cache where that decides."""
 
     thread_points: int = 16_384  # less of a sweep than this is not worth another thread
@@ -23,11 +23,11 @@ class Tuning:
     cache_share: float = 1.0  # of the L2 cache, for what a tile touches in all its steps
 
 
-TUNING = Tuning()
+TUNING = StencilTuning()
 
 
 @dataclass(frozen=True)
-class Problem:
+class StencilProblem:
     """Each tuple has the driver's three loops: planes, rows and columns."""
 
     shape: tuple[int, ...]
@@ -40,7 +40,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CpuStencilPlan:
     zones: tuple[int, ...]
     tile: tuple[int, ...]
     skew: tuple[int, ...]
@@ -49,7 +49,7 @@ class Plan:
     looks_ahead: bool
 
 
-def sweep_plan(problem: Problem, tuning: Tuning) -> Plan:
+def sweep_plan(problem: StencilProblem, tuning: StencilTuning) -> CpuStencilPlan:
     """One step. The zones do not depend on the threads, and so neither does the order of a sum."""
     planes, rows, columns = problem.shape
     points = planes * rows * columns
@@ -61,10 +61,10 @@ def sweep_plan(problem: Problem, tuning: Tuning) -> Plan:
     down = max(min(wanted // across, planes // thinnest), 1)
     along = max(min(wanted // (down * across), columns * problem.point_bytes // tuning.box_bytes), 1)
     zones = down, across, max(along, -(-columns // _WIDEST))
-    return Plan(zones, problem.shape, (0, 0, 0), 1, problem.threads, looks_ahead=False)
+    return CpuStencilPlan(zones, problem.shape, (0, 0, 0), 1, problem.threads, looks_ahead=False)
 
 
-def evolution_plan(problem: Problem, steps: int, tuning: Tuning) -> Plan:
+def evolution_plan(problem: StencilProblem, steps: int, tuning: StencilTuning) -> CpuStencilPlan:
     """Up to `steps` steps at a time."""
     depth, tile = _tile(problem, tuning)
     depth, points = min(depth, steps), math.prod(problem.shape)
@@ -77,10 +77,10 @@ def evolution_plan(problem: Problem, steps: int, tuning: Tuning) -> Plan:
     skew = tuple(0 if uncut else each for uncut, each in zip(whole, skew, strict=True))
     # Along a single row, the hardware sees what is coming.
     spills = points * problem.point_bytes > 2 * threads * problem.l2_bytes and problem.shape[0] > 1
-    return Plan(zones, tile, skew, depth, threads, looks_ahead=spills and depth > 1)
+    return CpuStencilPlan(zones, tile, skew, depth, threads, looks_ahead=spills and depth > 1)
 
 
-def _tile(problem: Problem, tuning: Tuning) -> tuple[int, tuple[int, int, int]]:
+def _tile(problem: StencilProblem, tuning: StencilTuning) -> tuple[int, tuple[int, int, int]]:
     """The depth of a pass, and the tile. Tiles follow one another from plane to plane, like a wave."""
     planes, rows, columns = problem.shape
     reach, lanes = [max(each, 1) for each in problem.reach], problem.lanes
@@ -99,7 +99,7 @@ def _tile(problem: Problem, tuning: Tuning) -> tuple[int, tuple[int, int, int]]:
     return min(max(depth, 1), tuning.deepest), (max(box_points // (width * min(height, rows)), 1), height, width)
 
 
-def _zones(problem: Problem, skew: tuple[int, ...], depth: int, threads: int) -> tuple[int, ...]:
+def _zones(problem: StencilProblem, skew: tuple[int, ...], depth: int, threads: int) -> tuple[int, ...]:
     """A zone for each thread if there is room, cutting the outer axes first. A zone must outlast the pass."""
     zones, wanted = [], threads
     for length, each, grain in zip(problem.shape, skew, (1, 1, problem.lanes), strict=True):

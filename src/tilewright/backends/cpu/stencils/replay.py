@@ -14,7 +14,7 @@ import numpy as np
 from tilewright import settings
 from tilewright.backends.cpu.stencils.driver import Program, take_steps
 from tilewright.backends.cpu.stencils.launch import Launch
-from tilewright.jit import FLOAT64, INDEX, Pointer, Record, Value, constant, give, loop, routine, stack_array, when
+from tilewright.jit import FLOAT64, INDEX, Pointer, Record, Value, constant, loop, return_, routine, stack_array, when
 from tilewright.jit.arrays import Array, items_of, type_of
 from tilewright.jit.system import c_call
 from tilewright.machine import cores
@@ -45,19 +45,19 @@ class _Recording(Record):
 def _check_array(recording: _Recording, number: Value, items: Pointer) -> None:
     expected, array = _Argument.element(recording.arguments, number), Array.item(items, number)
     with when((array.dtype != expected.dtype) | (array.dimensions != recording.dimensions)):
-        give(0)
+        return_(0)
     with when((expected.written != 0) & ~array.is_writeable):
-        give(0)
+        return_(0)
     with loop(recording.dimensions) as axis:
         for found, wanted in ((array.shape, expected.shape), (array.strides, expected.strides)):
             with when(found.to(INDEX)[axis] != wanted.to(INDEX)[axis]):
-                give(0)
+                return_(0)
     with loop(number) as earlier:
         other = _Argument.element(recording.arguments, earlier)
         with when((other.dtype != 0) & (expected.written | other.written != 0)):
             distance = array.data.address - Array.item(items, earlier).data.address
             with when((distance + expected.low < other.high) & (other.low < distance + expected.high)):
-                give(0)
+                return_(0)
 
 
 @routine
@@ -67,7 +67,7 @@ def _replay(recording: _Recording, values: Pointer, reductions: Pointer) -> Valu
     with loop(recording.count) as number:
         expected = _Argument.element(recording.arguments, number)
         with when(type_of(items[number]) != expected.type):
-            give(0)
+            return_(0)
         with when(expected.dtype != 0):
             _check_array(recording, number, items)
     arrays, scalars = stack_array(INDEX, 2 * _MOST_ARGUMENTS), stack_array(FLOAT64, _MOST_ARGUMENTS)
@@ -76,7 +76,7 @@ def _replay(recording: _Recording, values: Pointer, reductions: Pointer) -> Valu
     with loop(recording.scalars) as place:
         scalars[place] = c_call("PyFloat_AsDouble", items[roles[program.arrays + place]], returns=FLOAT64)
         with when(c_call("PyErr_Occurred", returns=INDEX) != 0):
-            give(0)
+            return_(0)
     take_steps(program, arrays, scalars, reductions, constant(0), constant(0), constant(1))
     return constant(1)
 

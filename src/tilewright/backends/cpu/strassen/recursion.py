@@ -9,7 +9,7 @@ import math
 import mmap
 
 from tilewright.backends.cpu.formats import Lanes
-from tilewright.backends.cpu.planning.problem import Problem, pieces
+from tilewright.backends.cpu.planning.problem import Problem, ceil_div
 from tilewright.backends.cpu.records import Job, Matrix, Packing
 from tilewright.jit import (
     FLOAT64,
@@ -55,7 +55,7 @@ def _spares(levels: int) -> int:
 def depth_pieces(problem: Problem, levels: int) -> int:
     """Into how many k must be cut, so that the spares take no more memory than C does."""
     room = max(problem.m * problem.n, _LEAST_ROOM // problem.format.size)
-    return max(1, pieces(problem.k * (problem.m + problem.n) * _spares(levels), 4**levels * room))
+    return max(1, ceil_div(problem.k * (problem.m + problem.n) * _spares(levels), 4**levels * room))
 
 
 class _Quartered(Record):

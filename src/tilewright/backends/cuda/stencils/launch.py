@@ -15,7 +15,7 @@ from torch import Tensor
 
 from tilewright.backends.cuda import profiling
 from tilewright.backends.cuda.stencils.grids import Grid
-from tilewright.backends.cuda.stencils.plan import Plan, Shape, plan
+from tilewright.backends.cuda.stencils.plan import CudaStencilPlan, Shape, plan
 from tilewright.backends.cuda.stencils.source import source
 from tilewright.backends.expression import IDENTITIES, Form
 from tilewright.backends.offload.streaming import Slab
@@ -29,7 +29,7 @@ _FINISH: dict[str, Any] = {"sum": torch.sum, "max": torch.amax, "min": torch.ami
 
 
 @functools.lru_cache(maxsize=256)
-def kernel(form: Form, planned: Plan) -> Any:
+def kernel(form: Form, planned: CudaStencilPlan) -> Any:
     """Triton compiles it at the first launch, and never again: no argument's value is specialised on."""
     text = source(form, planned)
     filename = f"<tilewright stencil {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
@@ -46,7 +46,7 @@ class _Launch(NamedTuple):
     programs: int
     warps: int
     geometry: tuple[int, ...]
-    plan: Plan
+    plan: CudaStencilPlan
 
 
 @functools.lru_cache(maxsize=1024)

@@ -36,7 +36,7 @@ MAX_NARROW_LENGTH = 2**30 - 2**16
 
 
 @dataclass(frozen=True)
-class Plan:
+class CudaStencilPlan:
     axes: Shape
     """The grid's axes in the tile's order: from the largest stride to the smallest."""
     tile: Tile
@@ -48,12 +48,12 @@ class Plan:
     """Whether a load can land more than an axis's length beyond its border."""
 
 
-def plan(form: Form, shape: Shape, strides: Sequence[Shape]) -> Plan:
+def plan(form: Form, shape: Shape, strides: Sequence[Shape]) -> CudaStencilPlan:
     """The plan for a grid that is not empty. `strides`, in elements, are the inputs' and then the outputs'."""
     axes = order(shape, strides)
     reach = [max(distances) for distances in form.reach]
     span = max((sum(n * abs(step) for n, step in zip(shape, each, strict=True)) for each in strides), default=0)
-    return Plan(
+    return CudaStencilPlan(
         axes=axes,
         tile=_fit(TILES[len(shape)], [shape[axis] for axis in axes], len(form.nodes)),
         dense=tuple(each[axes[-1]] == 1 for each in strides),

@@ -15,7 +15,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from tilewright.backends.cuda.stencils.plan import Plan, Shape
+from tilewright.backends.cuda.stencils.plan import CudaStencilPlan, Shape
 from tilewright.backends.expression import EXACT, IDENTITIES, LIBRARY, Apply, Constant, Form, Index, Load, Node, Scalar
 
 _HEADER = """import triton.language as tl
@@ -41,7 +41,7 @@ _FLOAT32_OPERATIONS = _OPERATIONS | {"divide": "tl.div_rn({all})", "sqrt": "tl.s
 _COMBINE = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
-def source(form: Form, plan: Plan) -> str:
+def source(form: Form, plan: CudaStencilPlan) -> str:
     """A module that defines `sweep`, whose parameters are all integers. In order, they are:
 
     - each input's and then each output's address, and that of the reductions' parts;
@@ -61,7 +61,7 @@ def _is_power_of_two(node: Node) -> TypeGuard[Constant]:
 class _Writer:
     """Axes are numbered as in the tile. A point is a distance along each from the thread's first."""
 
-    def __init__(self, form: Form, plan: Plan) -> None:
+    def __init__(self, form: Form, plan: CudaStencilPlan) -> None:
         self.form, self.plan, self.last = form, plan, len(plan.axes) - 1
         self.modes = [form.modes[axis] for axis in plan.axes]
         self.dtypes = (*form.inputs, *(form.nodes[place].dtype for place in form.outputs))

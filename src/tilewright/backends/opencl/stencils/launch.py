@@ -18,7 +18,7 @@ from tilewright.backends.opencl import runtime
 from tilewright.backends.opencl.launch import Chain, enqueue
 from tilewright.backends.opencl.limits import Limits
 from tilewright.backends.opencl.stencils import formula
-from tilewright.backends.opencl.stencils.plan import Plan, plan
+from tilewright.backends.opencl.stencils.plan import OpenclStencilPlan, plan
 from tilewright.backends.opencl.stencils.source import source
 from tilewright.backends.opencl.views import View
 from tilewright.measure.events import phase
@@ -26,7 +26,7 @@ from tilewright.measure.launches import announce
 
 
 class _Launch(NamedTuple):
-    plan: Plan
+    plan: OpenclStencilPlan
     source: str
     groups: int
     geometry: list[int]

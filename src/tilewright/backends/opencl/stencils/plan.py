@@ -40,7 +40,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Plan:
+class OpenclStencilPlan:
     axes: Shape
     """The grid's axes in the tile's order: from the largest stride to the smallest."""
     tile: Shape
@@ -53,7 +53,7 @@ class Plan:
     totals: tuple[Total, ...]
 
 
-def plan(form: Form, shape: Shape, strides: Sequence[Shape], limits: Limits) -> Plan:
+def plan(form: Form, shape: Shape, strides: Sequence[Shape], limits: Limits) -> OpenclStencilPlan:
     """The plan for a grid that is not empty. `strides`, in elements, are the inputs' and then the outputs'."""
     arithmetic = formula.of(form)
     if arithmetic.needs_float64 and not limits.float64:
@@ -68,7 +68,7 @@ def plan(form: Form, shape: Shape, strides: Sequence[Shape], limits: Limits) -> 
         lanes = _power_of_two(min(limits.vector_bytes // (8 if arithmetic.needs_float64 else 4), MAX_LANES))
         if arithmetic.operations & SCALAR_ONLY or any(total.is_pair for total in totals):
             lanes = 1
-        return Plan(axes, CPU_TILES[len(shape)], 1, lanes, (), dense, totals)
+        return OpenclStencilPlan(axes, CPU_TILES[len(shape)], 1, lanes, (), dense, totals)
 
     tile, item_bytes = _fit(GPU_TILES[len(shape)], [shape[axis] for axis in axes]), MOST_BYTES * len(totals)
     most = min(GPU_ITEMS, limits.work_group, limits.work_items[0], prod(tile))
@@ -82,7 +82,7 @@ def plan(form: Form, shape: Shape, strides: Sequence[Shape], limits: Limits) -> 
         if stage.bytes <= room and prod(held) < len(loads) * prod(tile):  # It fits, and it saves loads.
             stages.append(stage)
             room -= stage.bytes
-    return Plan(axes, tile, items, 1, tuple(stages), dense, totals)
+    return OpenclStencilPlan(axes, tile, items, 1, tuple(stages), dense, totals)
 
 
 def _power_of_two(most: int) -> int:

@@ -16,7 +16,7 @@ from tilewright.backends.opencl import dialect
 from tilewright.backends.opencl.dialect import STORED
 from tilewright.backends.opencl.stencils import formula
 from tilewright.backends.opencl.stencils.formula import TYPES, literal, spread, suffix
-from tilewright.backends.opencl.stencils.plan import Plan, Stage
+from tilewright.backends.opencl.stencils.plan import OpenclStencilPlan, Stage
 from tilewright.backends.opencl.stencils.totals import PAIRS
 
 # Each operation rounds once, as in NumPy. The functions are `expression.border_index`.
@@ -33,7 +33,7 @@ long mirror(long i, long n) { return inside(i, n) ? i : n == 1 ? 0 : min(wrap(i,
 
 
 @functools.lru_cache(maxsize=256)
-def source(form: Form, plan: Plan) -> str:
+def source(form: Form, plan: OpenclStencilPlan) -> str:
     """A program that defines `sweep`. In order, its parameters are:
 
     - each input's and then each output's buffer, and one for the parts of each reduction;
@@ -51,7 +51,7 @@ def source(form: Form, plan: Plan) -> str:
 class _Writer:
     """Axes are numbered as in the tile. The current point is (i0, i1, ...), and offsets into arrays are `long`."""
 
-    def __init__(self, form: Form, plan: Plan) -> None:
+    def __init__(self, form: Form, plan: OpenclStencilPlan) -> None:
         self.form, self.plan, self.formula = form, plan, formula.of(form)
         self.axes, self.last = range(len(plan.axes)), len(plan.axes) - 1
         self.modes = [form.modes[axis] for axis in plan.axes]

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from tilewright import settings
-from tilewright.backends import dlpack
+from tilewright.backends import dlpack, overlaps
 from tilewright.backends.cpu.loops import gemm_gufunc, matmul_gufunc
-from tilewright.backends.offload import contract
 from tilewright.measure import workloads
 from tilewright.measure.events import call, in_call, phase, profiles
 from tilewright.measure.shapes import product_shape
@@ -119,7 +118,7 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
     elif not np.can_cast(dtype, c.dtype, "same_kind"):
         raise TypeError(f"gemm: the result is {dtype}, which c of {c.dtype} cannot hold")
     elif c.flags.writeable and not c.flags.forc:
-        contract.check_output_layout(c.shape, c.strides, c.itemsize)
+        overlaps.check_output_layout(c.shape, c.strides, c.itemsize)
 
     if alpha == 0 or a.shape[-1] == 0:
         if beta == 0:
@@ -146,7 +145,7 @@ def _is_plain_gemm(a: Any, b: Any, c: Any, alpha: Any, beta: Any) -> bool:
         and a.ndim == b.ndim == 2
         and a.shape[1] == len(b) > 0
         and c.shape == (len(a), b.shape[1])
-        and (c.flags.forc or not contract.overlaps_itself(c))
+        and (c.flags.forc or not overlaps.overlaps_itself(c))
         and alpha != 0
         and settings.current().device == "cpu"
     )

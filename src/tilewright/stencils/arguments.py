@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.offload.contract import overlap, overlaps_itself
+from tilewright.backends.overlaps import overlap, overlaps_itself
 from tilewright.machine.devices import is_opencl
 from tilewright.stencils import backends
 from tilewright.stencils.terms import line_of

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from tilewright.backends import dlpack
+from tilewright.backends import dlpack, overlaps
 from tilewright.backends.offload import contract
 from tilewright.backends.offload.contract import Call
 from tilewright.machine.devices import naming_the_extra
@@ -86,4 +86,4 @@ def _on_foreign(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:
 
 def _check_output_layout(c: Tensor) -> None:
     if not c.is_contiguous():
-        contract.check_output_layout(c.shape, tuple(step * c.itemsize for step in c.stride()), c.itemsize)
+        overlaps.check_output_layout(c.shape, tuple(step * c.itemsize for step in c.stride()), c.itemsize)

@@ -5,14 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from tilewright.backends.overlaps import check_output_layout
 from tilewright.measure.shapes import Shape, product_shape
 
 Array = TypeVar("Array", bound=Any)
-
-_OVERLAP_WORK = 10_000  # NumPy's exact test can take exponential time
 
 
 class NotOfferedError(TypeError):
@@ -77,25 +75,6 @@ def on_host(a: Any, b: Any, c: Any, call: Call, multiply: HostProduct) -> Any:
 def only_output(out: Any) -> Any:
     """NumPy also takes `out` as a tuple of one."""
     return out[0] if isinstance(out, tuple) and len(out) == 1 else out
-
-
-def check_output_layout(shape: Shape, strides: Shape, itemsize: int) -> None:
-    """Refuse an output with two elements in one place, which a device would write in any order. Strides count bytes."""
-    if overlaps_itself(as_strided(np.empty(0, f"V{itemsize}"), shape, strides)):
-        raise ValueError("the output array's elements share memory, as in a broadcast view: pass a copy")
-
-
-def overlaps_itself(array: NDArray[Any]) -> bool:
-    """Two elements that coincide first differ along some axis, and would still do so if moved to its start."""
-    if array.flags.forc:
-        return False
-    faces = (array[(0,) * axis] for axis in range(array.ndim))
-    return any(overlap(face[:1], face[1:]) for face in faces)
-
-
-def overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    """Whether two arrays share an element. Only their addresses are used, so they need not be readable."""
-    return np.may_share_memory(a, b, max_work=_OVERLAP_WORK)  # type: ignore[arg-type, unused-ignore]
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.backends import overlaps
 from tilewright.backends.offload import contract
 from tilewright.backends.offload.contract import Call
 from tilewright.machine.devices import is_opencl, naming_the_extra
@@ -46,7 +47,7 @@ def _dispatch(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:
         chain.check(shape, dtype)
         c = pyopencl.array.empty(chain.queue, shape, dtype, allocator=a.allocator)
     elif not c.flags.forc:
-        contract.check_output_layout(c.shape, c.strides, c.dtype.itemsize)
+        overlaps.check_output_layout(c.shape, c.strides, c.dtype.itemsize)
     left, right, target = map(View.of, contract.as_matrices(a, b, c))
     if target.read_only:
         raise ValueError("the output array is read-only")

@@ -18,7 +18,7 @@ import triton
 
 import tilewright as tw
 from tilewright.backends.cuda import plan
-from tilewright.backends.cuda.phases import timed
+from tilewright.backends.cuda.measuring import timed
 
 ROUNDS = 15
 PARITY = 0.95

@@ -20,7 +20,7 @@ import torch
 import triton
 
 import tilewright as tw
-from tilewright.backends.cuda.phases import timed
+from tilewright.backends.cuda.measuring import timed
 
 ROUNDS, CALLS = 9, 20
 COPY_TARGET, PEER_TARGET = 0.85, 1.0

@@ -1,5 +1,6 @@
 import pytest
 
+from tilewright.backends import registry
 from tilewright.check import hosts, plan, suites
 
 POCL = {"device": "opencl:0", "type": "cpu", "platform": "Portable Computing Language", "float64": True}
@@ -12,7 +13,7 @@ MISSING = {"error": "not installed"}
 @pytest.fixture
 def planned(tmp_path, monkeypatch):
     """The results, by name, for a host with these drivers and these (vendor, class) on its PCI bus."""
-    for name in sum(hosts._CHOOSERS.values(), ()):
+    for name in (name for backend in registry.DEVICES for name in backend.visibility_variables):
         monkeypatch.delenv(name, raising=False)
 
     def make(cuda=(), opencl=(), cards=(), **data):

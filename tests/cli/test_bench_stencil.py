@@ -5,6 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from tilewright.backends.cpu.backend import CpuRunner
 from tilewright.backends.cpu.stencils import launch
 from tilewright.backends.cpu.stencils.replay import Replay
 from tilewright.bench import of_stencils
@@ -37,7 +38,7 @@ def test_the_table_has_a_row_for_each_thread_count_and_fits_80_columns():
 
 @pytest.mark.parametrize("name", ["sweep", "heat2d"])
 def test_a_wrong_result_fails(name, monkeypatch):
-    monkeypatch.setattr(launch, "sweep", lambda *arguments: (0.0,))
+    monkeypatch.setattr(CpuRunner, "sweep", lambda *arguments: (0.0,))
     monkeypatch.setattr(launch.Evolution, "grids", lambda self: self._arrays[:1])
     monkeypatch.setattr(Replay, "suits", lambda values: False)
     done = bench(name, *SHAPES[name])

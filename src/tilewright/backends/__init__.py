@@ -1,1 +1,1 @@
-"""Where products and stencils run: the CPU, CUDA and OpenCL."""
+"""Where products and stencils run. `registry` lists the back ends, and `protocol` says what each provides."""

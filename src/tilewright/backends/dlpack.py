@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.machine.devices import is_opencl
-
 CUDA, CUDA_MANAGED = 2, 13  # DLPack's device types
 _PER_THREAD_STREAM, _NO_WAIT = 2, -1  # DLPack's special values for a CUDA stream
 
@@ -24,19 +22,6 @@ def gpu_index(x: Any) -> int | None:
     return index if kind in (CUDA, CUDA_MANAGED) else None
 
 
-def holder_of(*operands: Any) -> str | None:
-    """The back end whose device holds one of the operands, if any does."""
-    holder = None
-    for x in operands:
-        if isinstance(x, np.ndarray) or x is None:
-            continue
-        if is_opencl(x):
-            return "opencl"
-        if gpu_index(x) is not None:
-            holder = "cuda"
-    return holder
-
-
 def check_tensor(x: Any) -> None:
     """Refuse a PyTorch tensor that is more than an array of numbers."""
     torch = sys.modules["torch"]
@@ -44,6 +29,14 @@ def check_tensor(x: Any) -> None:
         raise ValueError("tilewright records no gradients: detach() the tensor, or call it under torch.no_grad()")
     if x.layout is not torch.strided:
         raise TypeError(f"tilewright multiplies dense tensors, not {x.layout}")
+
+
+def untracked(x: Any) -> Any:
+    """The same memory. Autograd does not hear that this was opened for writing, and so spoilt."""
+    if not is_tensor(x):
+        return x
+    check_tensor(x)
+    return x.data
 
 
 def view(x: Any, writing: bool = False) -> Any:

@@ -1,6 +1,5 @@
 """Time one product of host arrays on a device, phase by phase and beside a peer, and verify it."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import settings
+from tilewright.backends import registry
 from tilewright.bench.on_cpu import ROUNDS
 from tilewright.bench.trials import Case, Trial
 from tilewright.measure.timing import Timing
@@ -28,46 +28,34 @@ class DeviceResult:
     gflops_with_copies: float
     effective: bool
     verified: bool
+    peer_gflops: float  # of the library that the back end names as its `PEER`
+    ratio_to_peer: float
 
-
-@dataclass(frozen=True)
-class CudaResult(DeviceResult):
-    cublas_gflops: float
-    ratio_to_cublas: float
-
-
-@dataclass(frozen=True)
-class OpenclResult(DeviceResult):
-    numpy_gflops: float  # on the host
-    ratio_to_numpy: float
-
-
-def _phases() -> Any:
-    """The module that times the current device, which loads the device's libraries."""
-    return importlib.import_module(f"tilewright.backends.{settings.current().device.partition(':')[0]}.phases")
+    def as_json(self) -> dict[str, Any]:
+        """The keys name the peer, as "cublas_gflops" does."""
+        peer = registry.named(self.device).measuring.PEER.lower()
+        return {name.replace("peer", peer): value for name, value in vars(self).items()}
 
 
 def machine_summary() -> dict[str, str]:
-    summary: dict[str, str] = _phases().summary(settings.current())
-    return summary
+    return registry.choose().measuring.summary(settings.current())
 
 
 def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> DeviceResult:
     """Run the case on the device of the current settings."""
-    chosen, phases = settings.current(), _phases()
-    on_cuda = chosen.device.startswith("cuda")
-    kind, peer = (CudaResult, "cublas") if on_cuda else (OpenclResult, "numpy")
-    arithmetic = chosen.arithmetic if on_cuda else "classical"
+    chosen, backend = settings.current(), registry.choose()
+    measuring, peer = backend.measuring, backend.measuring.PEER.lower()
+    arithmetic = "classical" if "arithmetic" in backend.ignored_settings else chosen.arithmetic
     a, b, c = trial = Trial.of(*case.operands())
-    _, path = phases.time_phases(a, b, c, chosen)  # compiles, and touches memory
+    _, path = measuring.time_phases(a, b, c, chosen)  # compiles, and touches memory
     c.fill(np.nan)
     rounds = []
     for _ in range(ROUNDS):
-        rounds.append(phases.time_phases(a, b, c, chosen)[0])
+        rounds.append(measuring.time_phases(a, b, c, chosen)[0])
         after_round()
     timings = {name: Timing(tuple(seconds[name] for seconds in rounds)) for name in rounds[0]}
     copy_in, kernel, copy_out, theirs = (timings[name].median for name in ("copy_in", "kernel", "copy_out", peer))
-    return kind(
+    return DeviceResult(
         case=case,
         device=chosen.device,
         arithmetic=arithmetic,
@@ -81,5 +69,6 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Dev
         gflops_with_copies=case.gflops(copy_in + kernel + copy_out),
         effective=arithmetic != "classical",
         verified=trial.is_right(c),
-        **{f"{peer}_gflops": case.gflops(theirs), f"ratio_to_{peer}": theirs / kernel},
+        peer_gflops=case.gflops(theirs),
+        ratio_to_peer=theirs / kernel,
     )

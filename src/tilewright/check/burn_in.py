@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 import psutil
 
+from tilewright.backends import registry
 from tilewright.bench.trials import BEYOND_ROUNDING
 from tilewright.check.on_devices import open_device
 from tilewright.check.results.record import Reading, Run
 from tilewright.check.sampling import Order, expect_same
 from tilewright.check.schema import BURN_IN_MATRICES, memory_bytes
-from tilewright.machine import affinity, gpus
+from tilewright.machine import affinity
 from tilewright.machine.memory import available_memory
 from tilewright.measure.verification import verify
 from tilewright.products import gemm
@@ -107,10 +108,9 @@ def burn(order: Order, tell: Callable[[Reading | None], object]) -> Run:
 
 
 def _sensors(device: str) -> Callable[[], dict[str, Any]]:
-    if device.startswith("cuda"):
-        with suppress(Exception):  # Sensors are no part of the verdict.
-            return gpus.Card(gpus.uuids()[int(device.partition(":")[2])]).sensors
-    return _cpu_sensors if device == "cpu" else dict
+    with suppress(Exception):  # Sensors are no part of the verdict.
+        return _cpu_sensors if device == "cpu" else registry.named(device).inventory.sensors(device)
+    return dict
 
 
 def _cpu_sensors() -> dict[str, Any]:

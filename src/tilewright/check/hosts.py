@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilewright import settings
+from tilewright.backends import registry
 from tilewright.check.schema import Suite
 from tilewright.info import sections
 from tilewright.info.sections import Machine
@@ -17,13 +18,7 @@ from tilewright.machine.cgroups import ROOT, read
 from tilewright.machine.memory import available_memory
 from tilewright.machine.processor import this_processor
 
-_VENDORS = {"0x10de": "cuda", "0x1002": "opencl", "0x8086": "opencl"}  # NVIDIA, AMD and Intel, on the PCI bus
 _DISPLAY, _AMD_INSTINCT = "0x03", ("0x1002", "0x12")  # PCI classes
-# With one of these set, somebody has chosen which of the GPUs this process is to see.
-_CHOOSERS = {
-    "cuda": ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"),
-    "opencl": ("ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"),
-}
 
 
 @dataclass
@@ -74,14 +69,16 @@ def designs(numbers: list[int], root: Path = ROOT) -> dict[int, str]:
 
 def floor_devices(suite: Suite) -> list[str]:
     """Where the suite leaves it to the host which GPUs there are, a floor asks for its own, so a lost one fails."""
-    found = (re.match(r"(cuda|opencl):[0-9]+(?=/)", name) for name in suite.floors)
+    kinds = "|".join(backend.name for backend in registry.DEVICES)
+    found = (re.match(rf"({kinds}):[0-9]+(?=/)", name) for name in suite.floors)
     return [each[0] for each in found if each and (suite.devices is None or each[1] in suite.devices)]
 
 
 def _devices(suite: Suite, machine: Machine, root: Path) -> tuple[dict[str, bool], dict[str, str]]:
-    listed = {name: sections.listed(machine, name) for name in _CHOOSERS}
+    listed = {backend.name: sections.listed(machine, backend.name) for backend in registry.DEVICES}
+    # OpenCL also lists CPUs, and the GPUs that CUDA measures.
     others = [each for each in sections.accelerators(machine, "opencl") if "nvidia" not in each["platform"].lower()]
-    gpus, on_the_bus = {"cuda": listed["cuda"], "opencl": others}, _cards(root)
+    gpus, on_the_bus = listed | {"opencl": others}, _cards(root)
     names, unusable = [], {}
     for name in suite.devices or ("cpu", *gpus):
         if name not in gpus:
@@ -102,7 +99,7 @@ def _devices(suite: Suite, machine: Machine, root: Path) -> tuple[dict[str, bool
 
 def _chosen(backend: str) -> Iterator[int]:
     """How many whole GPUs each variable names. Slurm names all of a job's, and a container may say "all"."""
-    for variable in _CHOOSERS[backend]:
+    for variable in registry.named(backend).visibility_variables:
         if (listed := os.environ.get(variable, "all")) != "all":
             yield len({*itertools.takewhile(re.compile(r"[0-9]+|GPU-.+").fullmatch, listed.split(","))})
 
@@ -111,7 +108,8 @@ def _cards(root: Path) -> Counter[str]:
     """How many GPUs each back end should see. A virtual function is a part of a card, not another."""
     cards = (card for card in root.glob("sys/bus/pci/devices/*") if not (card / "physfn").exists())
     kinds = ((read(card / "vendor"), read(card / "class")[:4]) for card in cards)
-    return Counter(_VENDORS.get(kind[0], "") for kind in kinds if kind[1] == _DISPLAY or kind == _AMD_INSTINCT)
+    vendors = [kind[0] for kind in kinds if kind[1] == _DISPLAY or kind == _AMD_INSTINCT]
+    return Counter(each.name for each in registry.DEVICES for vendor in vendors if vendor in each.pci_vendors)
 
 
 def _stream_bytes() -> int:

@@ -1,4 +1,4 @@
-"""The workloads on a GPU. CUDA and OpenCL differ only in how the device is opened."""
+"""The workloads on a GPU. Back ends differ only in how the device is opened."""
 
 import time
 from collections.abc import Callable
@@ -6,30 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import settings
+from tilewright.backends import registry
 from tilewright.bench.trials import BEYOND_ROUNDING
 from tilewright.check.results.record import Run
 from tilewright.check.sampling import Order, expect_same, repeat, taken
-from tilewright.machine.devices import naming_the_extra
 
 _MOST_SAMPLES = 16
 
 
 def open_device(name: str, dtype: str) -> tuple[Any, int]:
-    """A `streaming.Device`, and the bytes that it has free apart from the host's."""
-    if name.startswith("cuda"):
-        with naming_the_extra("cuda"):
-            import torch
-
-            from tilewright.backends.cuda import host
-        torch.cuda.set_device(gpu := host.find(name))
-        is_integrated = torch.cuda.get_device_properties(gpu).is_integrated
-        return host.Gpu(gpu, getattr(torch, dtype), settings.current()), 0 if is_integrated else host.usable_bytes(gpu)
-    with naming_the_extra("opencl"):
-        from tilewright.backends.opencl import runtime
-        from tilewright.backends.opencl.host import Streamer
-    found = runtime.find(name)
-    return Streamer(name, np.dtype(dtype)), 0 if found.host_unified_memory else runtime.usable_bytes(found)
+    return registry.named(name).measuring.open_device(name, dtype)
 
 
 def product(order: Order) -> Run:

@@ -18,6 +18,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from tilewright import info
+from tilewright.backends import registry
 from tilewright.check import hosts, load, plan
 from tilewright.check.children import STOP_SIGNALS, Child
 from tilewright.check.results import anomalies, folders, record
@@ -218,7 +219,7 @@ def is_healthy(result: Result) -> bool:
 
 
 def _family(result: Result) -> str:
-    return result.kind if result.device == "cpu" else result.device.partition(":")[0]
+    return result.kind if result.device == "cpu" else registry.named(result.device).name
 
 
 def _victim(results: list[Result]) -> Result:

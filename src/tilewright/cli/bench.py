@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from tilewright import settings
+from tilewright.backends import registry
 from tilewright.bench import of_stencils, on_device, with_counters
 from tilewright.bench import on_cpu as cpu_bench
 from tilewright.bench.on_cpu import ROUNDS, STANDARD_CASES, Result
@@ -66,8 +67,8 @@ def bench(
             raise ValueError("--counters measures products on the CPU: count other code with tw.counters")
         suite, show = _suite(chosen.device) if stencil is None else (of_stencils, _print_stencils)
         cases = _cases(shape, dtype) if stencil is None else of_stencils.cases(stencil, shape or (), dtype)
-        if chosen.device.startswith("opencl") and threads:
-            raise ValueError("--threads does not apply to OpenCL, whose driver chooses them")
+        if threads and "threads" in (backend := registry.named(chosen.device)).ignored_settings:
+            raise ValueError(f"--threads does not apply to {backend.title}, whose driver chooses them")
         if chosen.device != "cpu" and "," in (threads or ""):
             raise ValueError("--threads takes one count on a GPU, where it limits the threads that copy")
         counts = [None] if threads is None else threads.split(",")
@@ -85,7 +86,8 @@ def bench(
                         rates.append(with_counters.measure(results[-1].case, calibration))
     if as_json:
         counted = {"counters": {"calibration": calibration, "results": rates}} if calibration else {}
-        print_json({"machine": machine, "results": results} | counted)
+        listed = [result.as_json() if suite is on_device else result for result in results]
+        print_json({"machine": machine, "results": listed} | counted)
     else:
         show(machine, results)
         if calibration:
@@ -155,20 +157,18 @@ def _print_stencils(machine: dict[str, str], results: list[of_stencils.Result]) 
 
 
 def _print_device(machine: dict[str, str], results: list[on_device.DeviceResult]) -> None:
-    on_cuda = isinstance(results[0], on_device.CudaResult)
-    heading = "{gpu}, CUDA {cuda}, PyTorch {torch}" if on_cuda else "{device}, {platform} {driver}"
-    peer = "cuBLAS" if on_cuda else "NumPy"
-    print_lines(heading.format(**machine))
+    measuring = registry.named(results[0].device).measuring
+    peer = measuring.PEER
+    print_lines(measuring.HEADING.format(**machine))
     for run in results:
-        theirs, ratio = (getattr(run, name.lower()) for name in (f"{peer}_gflops", f"ratio_to_{peer}"))
         figures = {
             "copy in": duration(run.copy_in_seconds),
             "kernel": duration(run.kernel_seconds),
             "copy out": duration(run.copy_out_seconds),
             ("effective\n" if run.effective else "") + "GFLOP/s": f"{run.gflops:.0f}",
             "with\ncopies": f"{run.gflops_with_copies:.0f}",
-            f"{peer}\nGFLOP/s": f"{theirs:.0f}",
-            f"times\n{peer}": f"{ratio:.2f}x",
+            f"{peer}\nGFLOP/s": f"{run.peer_gflops:.0f}",
+            f"times\n{peer}": f"{run.ratio_to_peer:.2f}x",
             "verified": "yes" if run.verified else "WRONG",
         }
         print_lines(f"\n{run.case}, {run.arithmetic}; path: {run.path}; spread {run.spread:.1%}", table([figures]))

@@ -29,15 +29,15 @@ _OPENCL_KERNELS = {
 }
 
 
-def product(device: str, heard: Heard) -> Explanation:
+def product(kind: str, heard: Heard) -> Explanation:
     if not heard["kernel"]:
-        return Explanation("", device, "nothing to compute", "the product has no terms")
-    found = _opencl_product(heard) if device == "opencl" else _cuda_product(heard)
+        return Explanation("", kind, "nothing to compute", "the product has no terms")
+    found = _PRODUCTS[kind](heard) if kind in _PRODUCTS else _in_general(kind, heard)
     notes = [f"the host's arrays go in blocks of {spell(block)} (stack, m, n, k)" for block in heard["block"]]
     return _with_traffic(replace(found, notes=[*found.notes, *notes]), heard)
 
 
-def stencil(work: Sweep | Iteration) -> Explanation:
+def stencil(kind: str, work: Sweep | Iteration) -> Explanation:
     """One step shows the plan of all."""
     backend = work.backend
     with listening() as heard:
@@ -48,9 +48,10 @@ def stencil(work: Sweep | Iteration) -> Explanation:
             shape, evolution = work.grids[0].shape, backend.evolve(work.form, work.grids, work.fixed, work.scalars)
             evolution.advance(work.schedule.first_step, 1)
             evolution.grids()
+    if kind not in _STENCILS:
+        return _with_traffic(_in_general(kind, heard), heard)
     launch, device = heard["kernel"][0]
-    is_opencl = hasattr(launch, "source")
-    found = (_opencl_stencil if is_opencl else _cuda_stencil)(launch, device, work, tuple(shape))
+    found = _STENCILS[kind](launch, device, work, tuple(shape))
     names = [work.names[number] for number in (*work.traced.inputs, *work.traced.outputs)]
     notes = [f"the grids do not fit, so each sweep goes in {count} slabs" for count in heard["slabs"] if count > 1]
     if isinstance(work, Iteration):
@@ -58,6 +59,10 @@ def stencil(work: Sweep | Iteration) -> Explanation:
     advice = list(forms.advice_on_strides(names, launch.plan.dense))
     plans = [each.plan for each, _ in heard["kernel"]]
     return _with_traffic(replace(found, notes=[*found.notes, *notes], advice=advice, plans=plans), heard)
+
+
+def _in_general(kind: str, heard: Heard) -> Explanation:
+    return Explanation("", kind, "the back end's own", "its plans have no description", plans=heard["kernel"])
 
 
 def _stand_in(grid: Any) -> Any:
@@ -196,3 +201,8 @@ def _cuda_stencil(launch: Any, device: Any, work: Sweep | Iteration, shape: Shap
 
 def _by_axis(tile: Shape, axes: Shape) -> Shape:
     return tuple(side for _, side in sorted(zip(axes, tile, strict=True)))
+
+
+# By the back end's name. One that is not listed still has its copies and its launches explained.
+_PRODUCTS = {"cuda": _cuda_product, "opencl": _opencl_product}
+_STENCILS = {"cuda": _cuda_stencil, "opencl": _opencl_stencil}

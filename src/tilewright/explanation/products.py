@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import products, settings
-from tilewright.backends import dlpack
+from tilewright import products
+from tilewright.backends import registry
 from tilewright.backends.offload import contract
 from tilewright.explanation import cpu_products, dry_run, stand_ins
 from tilewright.explanation.report import Explanation
@@ -20,29 +20,25 @@ def explain(a: Any, b: Any, /, out: Any = None, **keywords: Any) -> Explanation:
         if hasattr(type(x), "__tilewright_explain__"):
             return x.__tilewright_explain__(a, b, out, **keywords)  # type: ignore[no-any-return]
     a, b, out = stand_ins.host_view(a), stand_ins.host_view(b), stand_ins.host_view(out, writing=True)
-    device = _device(a, b, out)
-    if device == "cpu" and products.overrides_ufuncs(a, b, out):
+    backend = registry.choose(a, b, out)
+    if backend is registry.CPU and products.overrides_ufuncs(a, b, out):
         why = "an operand has an __array_ufunc__ of its own, which takes over the call"
         return Explanation(f"{type(a).__name__} @ {type(b).__name__}", "its own library", "not tilewright's", why)
-    if device == "cuda":  # Any keyword avoids a shortcut to cuBLAS, which has the same plan and announces nothing.
+    if backend is not registry.CPU:  # Any keyword avoids a shortcut, such as CUDA's to cuBLAS, that announces nothing.
         keywords.setdefault("casting", "same_kind")
     out, a, b = stand_ins.moved(out, (a, b))
     with np.errstate(all="ignore"), dry_run.listening() as loop, listening() as heard:
         c = products.route(dry_run.gufunc, a, b, out, **keywords)
 
-    if device == "cpu":
+    if backend is registry.CPU:
         found = cpu_products.describe(loop, a, b, c)
     else:
         from tilewright.explanation import devices
 
-        found = devices.product(device, heard)
+        found = devices.product(backend.name, heard)
     return replace(found, call=f"{_named(a)} @ {_named(b)}")
 
 
-def _device(*arrays: Any) -> str:
-    return dlpack.holder_of(*arrays) or settings.current().device.partition(":")[0]
-
-
 def _named(x: Any) -> str:
-    x = x if dlpack.holder_of(x) else np.asarray(x)
+    x = x if registry.holder_of(x) else np.asarray(x)
     return f"{spell(tuple(x.shape))} {contract.dtype_name(x.dtype)}"

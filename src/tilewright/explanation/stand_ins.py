@@ -6,32 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tilewright.backends import dlpack
+from tilewright.backends import dlpack, registry
 from tilewright.jit.system import CACHE_LINE
-from tilewright.machine.devices import is_opencl
-
-
-def untracked(x: Any) -> Any:
-    """The same memory. Autograd does not hear that this was opened for writing, and so spoilt."""
-    if not dlpack.is_tensor(x):
-        return x
-    dlpack.check_tensor(x)
-    return x.data
 
 
 def host_view(x: Any, writing: bool = False) -> Any:
     """NumPy's view of another library's array on the host. Anything else passes through."""
-    return x if dlpack.holder_of(x) else dlpack.view(untracked(x), writing)
+    return x if registry.holder_of(x) else dlpack.view(dlpack.untracked(x), writing)
 
 
 def moved(target: Any, operands: Sequence[Any] = ()) -> list[Any]:
     """A stand-in for the target, and then the operands, of which those that overlap it have moved with it."""
     if isinstance(target, np.ndarray):
         return _on_host(target, operands)
-    if is_opencl(target):
-        return _on_opencl(target, operands)
-    if dlpack.gpu_index(target) is not None:
-        return _on_cuda(target, operands)
+    if holder := registry.holder_of(target):
+        return holder.arrays.stand_ins(target, operands)
     return [target, *operands]  # no array, so the call will refuse it
 
 
@@ -53,39 +42,3 @@ def _on_host(target: np.ndarray, operands: Sequence[Any]) -> list[Any]:
     if not target.flags.writeable:
         stand_in.flags.writeable = False
     return [stand_in, *others]
-
-
-def _on_opencl(target: Any, operands: Sequence[Any]) -> list[Any]:
-    """No plan depends on the values, so they stay behind."""
-    import pyopencl as cl
-
-    from tilewright.backends.opencl.views import View
-
-    if not target.size or View.of(target).read_only:
-        return [target, *operands]
-    home = target.base_data
-    memory = cl.Buffer(target.context, cl.mem_flags.READ_WRITE, home.size)
-
-    def twin(x: Any) -> Any:
-        return cl.array.Array(x.queue or x.context, x.shape, x.dtype, data=memory, offset=x.offset, strides=x.strides)
-
-    return [twin(x) if is_opencl(x) and x.base_data is home else x for x in (target, *operands)]
-
-
-def _on_cuda(target: Any, operands: Sequence[Any]) -> list[Any]:
-    if not dlpack.is_tensor(target):
-        from tilewright.backends.cuda.arrays import Borrowed
-
-        if (borrowed := Borrowed(target)).read_only:
-            return [target, *operands]
-        target = borrowed.memory
-    home = untracked(target).untyped_storage()
-    memory = home.clone()
-
-    def shares(x: Any) -> bool:
-        return dlpack.is_tensor(x) and untracked(x).untyped_storage().data_ptr() == home.data_ptr()
-
-    return [
-        x.new_empty(0).set_(memory, x.storage_offset(), x.shape, x.stride()) if shares(x) else x
-        for x in (target, *operands)
-    ]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from tilewright.backends.cpu.stencils import launch as cpu
-from tilewright.explanation import cpu_stencils, stand_ins
+from tilewright.backends import dlpack, registry
+from tilewright.explanation import cpu_stencils
 from tilewright.explanation.report import Copy, Explanation
 from tilewright.measure.display import counted
 from tilewright.measure.shapes import spell
@@ -47,7 +47,7 @@ class _Taker:
 
         if self.spread is not None:
             raise _Explained(self.spread.__stencil_explain__(unwrapping, iterates, describe_given))
-        raise _Explained(describe_given(unwrapping(lambda name, value: stand_ins.untracked(value))))
+        raise _Explained(describe_given(unwrapping(lambda name, value: dlpack.untracked(value))))
 
 
 def explain(stencil: Stencil, values: Sequence[Any], keywords: dict[str, Any]) -> Explanation:
@@ -73,12 +73,12 @@ def _describe(work: Sweep | Iteration, given: dict[str, Any]) -> Explanation:
     dtypes = "/".join(dict.fromkeys(work.backend.footprint(x).dtype.name for x in arrays))
     if not steps or not math.prod(map(len, work.form.region(shape))):
         found = Explanation("", "any device", "nothing to compute", "no point is updated")
-    elif work.backend is cpu:
+    elif (backend := registry.choose(*given.values())) is registry.CPU:
         found = cpu_stencils.describe(work)
     else:
         from tilewright.explanation import devices
 
-        found = devices.stencil(work)
+        found = devices.stencil(backend.name, work)
 
     names = [work.names[number] for number in work.traced.inputs] if isinstance(work, Sweep) else []
     copies, advice = [], []

@@ -12,6 +12,7 @@ from importlib import metadata
 from typing import Any
 
 from tilewright import settings
+from tilewright.backends import registry
 from tilewright.info import probes, scheduler
 from tilewright.info.advice import advise
 from tilewright.machine import affinity, cgroups, cores, hardware
@@ -32,7 +33,8 @@ VARIABLES = (
 def describe() -> dict[str, Any]:
     """Plain JSON data, by section. One that could not be read is `{"error": reason}`."""
     with ThreadPoolExecutor() as pool:
-        asked = {name: pool.submit(probes.run, name).result for name in ("cuda", "opencl", "mpi")}
+        probed = [*(backend.name for backend in registry.DEVICES), "mpi"]
+        asked = {name: pool.submit(probes.run, name).result for name in probed}
         sections: dict[str, Callable[[], Any]] = {
             "host": _host,
             "cpu": _cpu,

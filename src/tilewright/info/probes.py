@@ -5,34 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
-from importlib.util import find_spec
 from typing import Any
 
-from tilewright.machine import gpus
+from tilewright.backends import registry
+from tilewright.machine.devices import require_extra
 
 PATIENCE_SECONDS = 30  # GPUs that are not kept awake take seconds each to start
-
-
-def cuda() -> list[dict[str, Any]]:
-    return [{"device": f"cuda:{n}", **gpus.Card(identity).description()} for n, identity in enumerate(gpus.uuids())]
-
-
-def opencl() -> list[dict[str, Any]]:
-    from tilewright.backends.opencl import runtime
-
-    return [
-        {
-            "device": f"opencl:{number}",
-            "name": device.name,
-            "type": runtime.type_name(device),
-            "platform": device.platform.name,
-            "driver": device.driver_version,
-            "memory_bytes": device.global_mem_size,
-            "ecc": bool(device.error_correction_support),
-            "float64": runtime.limits(device).float64,
-        }
-        for number, device in enumerate(runtime.devices())
-    ]
 
 
 def mpi() -> dict[str, Any]:
@@ -46,13 +24,12 @@ def mpi() -> dict[str, Any]:
 
 
 def run(name: str) -> Any:
-    """What the probe of this name returns. Raises RuntimeError with the reason if it cannot say."""
-    if name == "cuda" and not gpus.driver():
+    """Describe "mpi", or the devices of the back end of this name. Raises RuntimeError with the reason if it cannot."""
+    if name == "mpi":
+        require_extra("mpi", "mpi4py")
+    elif not registry.named(name).inventory.has_driver():
         return []
-    module = {"opencl": "pyopencl", "mpi": "mpi4py"}.get(name)
-    if module and not find_spec(module):
-        raise RuntimeError(f"not installed: it needs the extra tilewright[{name}]")
-    command = [sys.executable, "-P", "-c", f"import {__name__} as probes; probes._report(probes.{name})"]
+    command = [sys.executable, "-P", "-c", f"import {__name__} as probes; probes._report({name!r})"]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE_SECONDS)
     except subprocess.TimeoutExpired:
@@ -64,8 +41,9 @@ def run(name: str) -> Any:
     return json.loads(done.stdout.splitlines()[-1])  # Drivers print too.
 
 
-def _report(probe: Any) -> None:
+def _report(name: str) -> None:
     try:
+        probe = mpi if name == "mpi" else registry.named(name).inventory.devices
         print("\n" + json.dumps(probe()), flush=True)
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())}")

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from tilewright.backends import registry
 from tilewright.measure.display import amount
 
-TITLES = {"cpu": "CPU", "numa": "NUMA", "blas": "NumPy's BLAS", "cuda": "CUDA", "opencl": "OpenCL", "mpi": "MPI"}
+TITLES = {"cpu": "CPU", "numa": "NUMA", "blas": "NumPy's BLAS", "mpi": "MPI"}
+TITLES |= {backend.name: backend.title for backend in registry.DEVICES}
 
 
 def lines(machine: dict[str, Any]) -> list[tuple[str, list[str]]]:

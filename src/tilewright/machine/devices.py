@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 _NEEDS = {
@@ -25,6 +26,12 @@ def naming_the_extra(extra: str) -> Iterator[None]:
     except ImportError as error:
         message = f"{_NEEDS[extra]} ({error}): install the extra tilewright[{extra}] from its source"
         raise DeviceError(message) from error
+
+
+def require_extra(extra: str, module: str) -> None:
+    """Raise RuntimeError unless the module that this extra installs is there. It is not imported."""
+    if not find_spec(module):
+        raise RuntimeError(f"not installed: it needs the extra tilewright[{extra}]")
 
 
 def is_opencl(x: Any) -> bool:

@@ -1,17 +1,15 @@
 """`matmul` and `gemm`: check the arguments and pick a back end."""
 
-import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tilewright import settings
-from tilewright.backends import dlpack, overlaps
+from tilewright.backends import dlpack, overlaps, registry
 from tilewright.backends.cpu.loops import gemm_gufunc, matmul_gufunc
 from tilewright.measure import workloads
-from tilewright.measure.events import call, in_call, phase, profiles
+from tilewright.measure.events import call, in_call, profiles
 from tilewright.measure.shapes import product_shape
 
 _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
@@ -20,13 +18,6 @@ _NUMPY_UFUNC_HOOK = np.ndarray.__array_ufunc__
 def _taker(method: str, *operands: Any) -> Any:
     """The method by which an operand, such as a distributed array, takes over the call; or None."""
     return next((getattr(x, method) for x in operands if hasattr(type(x), method)), None)
-
-
-@functools.cache
-@phase("compile")
-def _products_on(device: str) -> Any:
-    """The module with this device's `matmul` and `gemm`, which loads the device's libraries."""
-    return importlib.import_module(f"tilewright.backends.{device.partition(':')[0]}.products")
 
 
 def overrides_ufuncs(*operands: Any) -> bool:
@@ -70,11 +61,11 @@ def route(gufunc: Callable[[], np.ufunc], a: Any, b: Any, out: Any, /, **keyword
     operands = (a, b, *out) if isinstance(out, tuple) else (a, b, out)
     if taker := _taker("__tilewright_matmul__", *operands):
         return taker(a, b, out, **keywords)
-    holder = dlpack.holder_of(*operands)
+    holder = registry.holder_of(*operands)
     if not holder and len(operands) == 3 and any(map(dlpack.is_foreign, operands)):
         return _through_dlpack(lambda *arrays: route(gufunc, *arrays, **keywords), *operands)
     if holder or chosen.device != "cpu":
-        return _products_on(holder or chosen.device).matmul(a, b, out, chosen, **keywords)
+        return (holder or registry.named(chosen.device)).products.matmul(a, b, out, chosen, **keywords)
     # Another library's arrays know `np.matmul` by identity, and would refuse our gufunc.
     return (np.matmul if overrides_ufuncs(*operands) else gufunc())(a, b, out=out, **keywords)
 
@@ -95,12 +86,12 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
             raise TypeError(f"gemm: {name} must be a single number, not {type(factor).__name__}")
     if c is None and beta != 0:
         raise ValueError(f"gemm: beta is {beta}, but there is no c to scale")
-    chosen, holder = settings.current(), dlpack.holder_of(a, b, c)
+    chosen, holder = settings.current(), registry.holder_of(a, b, c)
     if not holder and any(map(dlpack.is_foreign, (a, b, c))):
         return _through_dlpack(lambda a, b, c: gemm(a, b, c, alpha, beta), a, b, c)
     beta = 0 if beta == 0 else beta  # of whatever type, it only says that c is not read
     if holder or chosen.device != "cpu":
-        return _products_on(holder or chosen.device).gemm(a, b, c, alpha, beta, chosen)
+        return (holder or registry.named(chosen.device)).products.gemm(a, b, c, alpha, beta, chosen)
     if c is not None and not isinstance(c, np.ndarray):
         raise TypeError(f"gemm: c is updated in place, so it must be a NumPy array or a tensor, not {type(c).__name__}")
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.backends import registry
 from tilewright.backends.overlaps import overlap, overlaps_itself
-from tilewright.machine.devices import is_opencl
-from tilewright.stencils import backends
 from tilewright.stencils.terms import line_of
 from tilewright.stencils.tracing import Kind, Traced
 
@@ -22,7 +21,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    return (hasattr(value, "__dlpack__") or is_opencl(value)) and not _is_scalar(value)
+    return (hasattr(value, "__dlpack__") or registry.holder_of(value) is not None) and not _is_scalar(value)
 
 
 def _other_array(name: str, value: Any) -> Any:
@@ -46,7 +45,7 @@ class Arguments:
                 given[number] = _other_array(names[number], value)
         if not given:
             raise TypeError("a stencil needs at least one array among its arguments")
-        self.backend = backend = backends.choose(given.values())
+        self.backend = backend = registry.stencil_runner([*given.values()])
         self.arrays: dict[int, Any] = {}
         self.footprints: dict[int, np.ndarray] = {}
         kinds: list[Kind] = []

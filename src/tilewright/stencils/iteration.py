@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tilewright.machine.devices import is_opencl
-from tilewright.stencils.backends import Evolution
+from tilewright.backends import registry
+from tilewright.backends.protocol import Evolution
 from tilewright.stencils.terms import warn
 
 Report = Callable[[int, Any], object]  # hears the steps taken so far, and the residual
@@ -18,8 +18,13 @@ _REPORT_SECONDS = 0.25
 
 
 def are_finite(grids: Iterable[Any]) -> bool:
-    readable = (grid.get() if is_opencl(grid) else grid for grid in grids if math.prod(grid.shape))
-    return all(math.isfinite(grid.max()) and math.isfinite(grid.min()) for grid in readable)
+    return all(_is_finite(grid) for grid in grids if math.prod(grid.shape))
+
+
+def _is_finite(grid: Any) -> bool:
+    if holder := registry.holder_of(grid):
+        grid = holder.arrays.reducible(grid)
+    return math.isfinite(grid.max()) and math.isfinite(grid.min())
 
 
 @dataclass(eq=False)

@@ -6,14 +6,13 @@ import numbers
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, cast, overload
 
 import numpy as np
 
 from tilewright.backends import dlpack
-from tilewright.backends.cpu.stencils import launch as cpu
-from tilewright.backends.cpu.stencils.replay import Replay
 from tilewright.backends.expression import MODES, Form
+from tilewright.backends.protocol import Replay, ReplayingRunner
 from tilewright.measure import workloads
 from tilewright.measure.events import call, in_call, phase, profiles
 from tilewright.stencils.arguments import Arguments
@@ -71,7 +70,7 @@ class Stencil:
                 raise
         if self._replay and not step:
             watch, traced, replay = self._replay
-            if watch.unchanged() and (reductions := replay.run(values + traced.numbers)) is not None:
+            if watch.unchanged() and (reductions := replay(values + traced.numbers)) is not None:
                 return traced.result(reductions)
         if spread := spread_among(values):
             return spread.__stencil_sweep__(functools.partial(self._sweep, values, step))
@@ -80,8 +79,8 @@ class Stencil:
         outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
         arrays = inputs + outputs
         reductions = arguments.backend.sweep(traced.form, inputs, outputs, arguments.scalars(traced), step)
-        if arguments.backend is cpu and watch.complete and not step:
-            self._record(watch, traced, values, arrays)
+        if hasattr(arguments.backend, "record") and watch.complete and not step:
+            self._record(cast(ReplayingRunner, arguments.backend), watch, traced, values, arrays)
         return traced.result(reductions)
 
     def _sweep(self, values: Sequence[Any], step: int, local: Local) -> Sweep:
@@ -90,17 +89,20 @@ class Stencil:
         outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
         return Sweep(self._names, traced, arguments.backend, arguments.scalars(traced), inputs, outputs, step)
 
-    def _record(self, watch: Watch, traced: Traced, values: Sequence[Any], arrays: Sequence[Any]) -> None:
-        """After two like sweeps in a row on the CPU, let further ones skip Python's checks."""
-        launch, parameters = cpu.launch_for(traced.form, arrays), (*traced.inputs, *traced.outputs)
+    def _record(
+        self, runner: ReplayingRunner, watch: Watch, traced: Traced, values: Sequence[Any], arrays: Sequence[Any]
+    ) -> None:
+        """After two like sweeps in a row, let further ones skip Python's checks."""
+        launch, parameters = runner.launch_for(traced.form, arrays), (*traced.inputs, *traced.outputs)
         self._streak, self._latest = (self._streak + 1 if launch is self._latest else 1), launch
         in_place = all(array is values[number] for array, number in zip(arrays, parameters, strict=True))
         # Ever more rarely, because arguments that overlap come this way however often they are recorded.
         is_due = self._streak > 1 and self._streak.bit_count() == 1
-        every = (*values, *traced.numbers)
-        if is_due and in_place and isinstance(launch, cpu.Launch) and Replay.suits(every):
+        if is_due and in_place:
+            every = (*values, *traced.numbers)
             roles = (*parameters, *traced.scalars, *range(len(values), len(every)))
-            self._replay = watch, traced, Replay(launch, every, roles, traced.outputs)
+            if replay := runner.record(launch, every, roles, traced.outputs):
+                self._replay = watch, traced, replay
 
     def iterate(
         self,

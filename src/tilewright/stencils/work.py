@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from tilewright.backends.expression import Form
-from tilewright.stencils.backends import Backend, Evolution
+from tilewright.backends.protocol import Evolution, StencilRunner
 from tilewright.stencils.iteration import Report, Schedule, are_finite
 from tilewright.stencils.tracing import Traced
 
@@ -24,7 +24,7 @@ def _test_on_demand(grids: Sequence[Any]) -> Callable[[], bool]:
 class _Call:
     names: Sequence[str]
     traced: Traced
-    backend: Backend
+    backend: StencilRunner
     scalars: Sequence[float]
 
     @property

@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from tilewright.backends.cuda import cublas, phases
+from tilewright.backends.cuda import cublas, measuring
 from tilewright.cli import app
 
 
@@ -24,8 +24,8 @@ def test_the_table_follows_from_the_phases(monkeypatch, right):
         c[...] = a.dot(b) + (not right)
         return {"copy_in": 5e-6, "kernel": 2e-6, "copy_out": 1e-6, "cublas": 6e-6}, "split"
 
-    monkeypatch.setattr(phases, "time_phases", time_phases)
-    monkeypatch.setattr(phases, "summary", lambda settings: {"gpu": "A GPU", "cuda": "13", "torch": "2"})
+    monkeypatch.setattr(measuring, "time_phases", time_phases)
+    monkeypatch.setattr(measuring, "summary", lambda settings: {"gpu": "A GPU", "cuda": "13", "torch": "2"})
     run = bench("100", "100", "100", "--device", "cuda")
     assert run.exit_code == (0 if right else 1)
     assert " ".join(run.stdout.split()).endswith(f"5 us 2 us 1 us 1000 250 333 3.00x {'yes' if right else 'WRONG'}")

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from tilewright.backends import dlpack
-from tilewright.backends.cuda import arrays, host, plan, products, resident, stencils
+from tilewright.backends.cuda import arrays, host, plan, products, resident
+from tilewright.backends.cuda.stencils import runners
 from tilewright.machine.devices import DeviceError
 from tilewright.settings import Settings
 
@@ -29,7 +30,7 @@ def test_an_mi200_does_not_get_the_h100s_kernels(rocm):
 
 def test_a_stencil_on_an_amd_gpus_tensors_is_refused_with_the_remedy(rocm):
     with pytest.raises(DeviceError, match="opencl"):
-        stencils.backend([torch.ones(3)], Settings())
+        runners.runner_for([torch.ones(3)], Settings())
 
 
 class TwoGpus(threading.local):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tilewright.backends import registry
 from tilewright.backends.offload.stencils.hosted import Hosted
 from tilewright.bench.of_stencils import _Interior, sweep, sweep_is_right
-from tilewright.stencils import backends
 
 
 class LazySweeper:
@@ -59,7 +59,7 @@ class LazySweeper:
 
 
 def stream(monkeypatch, device):
-    monkeypatch.setattr(backends, "choose", lambda arrays: Hosted(device))
+    monkeypatch.setattr(registry, "stencil_runner", lambda arrays: Hosted(device))
     assert sweep_is_right(tw.stencil(sweep), *np.random.default_rng(0).random((2, 100)))
     return device
 

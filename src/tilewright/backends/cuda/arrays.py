@@ -53,3 +53,24 @@ class Borrowed:
         """Finish a change to the tensor that `read` gave."""
         if self.reversed:
             self.memory.copy_(values.flip(self.reversed))
+
+
+def stand_ins(target: Any, operands: Sequence[Any]) -> list[Any]:
+    if not dlpack.is_tensor(target):
+        if (borrowed := Borrowed(target)).read_only:
+            return [target, *operands]
+        target = borrowed.memory
+    home = dlpack.untracked(target).untyped_storage()
+    memory = home.clone()
+
+    def shares(x: Any) -> bool:
+        return dlpack.is_tensor(x) and dlpack.untracked(x).untyped_storage().data_ptr() == home.data_ptr()
+
+    return [
+        x.new_empty(0).set_(memory, x.storage_offset(), x.shape, x.stride()) if shares(x) else x
+        for x in (target, *operands)
+    ]
+
+
+def reducible(x: Any) -> Any:
+    return x

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright import products, settings
-from tilewright.backends import dlpack
+from tilewright.backends import dlpack, registry
 from tilewright.distributed import transfers
 from tilewright.distributed.creation import numbers
 from tilewright.distributed.group import Deferred, Group
@@ -26,7 +26,6 @@ from tilewright.distributed.products.space import DEPTH, Face, Form, Space, narr
 from tilewright.distributed.transfers import Transfer
 from tilewright.machine import cores
 
-_RATES = {"cpu": 3e11, "opencl": 3e12, "cuda": 4e13}  # nominal float32 operations a second, of a thread or a device
 _LINK_GBITS = "40"
 
 
@@ -34,7 +33,7 @@ def nominal_rate() -> float:
     """Of this rank, under its settings."""
     chosen = settings.current()
     threads = cores.threads_for(chosen) if chosen.device == "cpu" else 1
-    return _RATES[chosen.device.partition(":")[0]] * threads
+    return registry.named(chosen.device).nominal_flops * threads
 
 
 def nominal_link() -> float:

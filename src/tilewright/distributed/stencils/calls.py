@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tilewright.backends.expression import Form, Scalar
+from tilewright.backends.protocol import Evolution
 from tilewright.distributed.array import DistributedArray, alike
 from tilewright.distributed.stencils import rounds
-from tilewright.stencils.backends import Evolution
 from tilewright.stencils.iteration import are_finite
 from tilewright.stencils.work import Iteration, Prepare, Sweep
 

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.backends.cpu.stencils import launch as cpu
 from tilewright.backends.expression import Form
 from tilewright.backends.offload.stencils import reductions
+from tilewright.backends.protocol import Evolution
 from tilewright.distributed import transfers
 from tilewright.distributed.array import DistributedArray
 from tilewright.distributed.group import Deferred
@@ -16,7 +16,6 @@ from tilewright.distributed.stencils import parts
 from tilewright.distributed.stencils.forms import windowed
 from tilewright.distributed.stencils.halos import Array, halos_of
 from tilewright.distributed.stencils.parts import Cuts, Part
-from tilewright.stencils.backends import Evolution
 from tilewright.stencils.work import Iteration, Sweep
 
 Reductions = tuple[float, ...]
@@ -109,8 +108,8 @@ class Rounds:
         return self._work.backend.evolve(self._placed.form, arrays[:count], arrays[count:], self._scalars(part))
 
     def _do_block(self, first_step: int, steps: int, part: Part) -> Reductions:
-        if isinstance(self._block, cpu.Evolution):  # It goes on in the grids that were mended, and so saves one.
-            self._block.scalars = self._scalars(part)
+        if self._block and hasattr(self._block, "resume"):  # Going on in the mended grids saves making new ones.
+            self._block.resume(self._scalars(part))
         else:
             self._block = None  # A device must not hold two at once.
             self._block = self._evolve(part, [*self._present, *self._work.fixed])

@@ -1,4 +1,4 @@
-"""The CPU's back end: choose the kernel and the plan for some arrays, and enter the generated code."""
+"""Choose the kernel and the plan for some arrays, and enter the generated code."""
 
 import ctypes
 import functools
@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from tilewright import settings
-from tilewright.backends import dlpack
 from tilewright.backends.cpu.stencils import memory, plan
 from tilewright.backends.cpu.stencils.access import Spacing
 from tilewright.backends.cpu.stencils.driver import Axis, Program, take_steps
@@ -27,18 +26,6 @@ _TUPLE_HEAD = tuple.__basicsize__  # the addresses of the items follow
 _BRIEF_UPDATES = 100_000  # getting the GIL back can take far longer than these
 
 Strides = tuple[tuple[int, ...], ...]
-
-
-def view(x: Any, writing: bool) -> np.ndarray:
-    return x if type(x) is np.ndarray else np.asarray(dlpack.view(x, writing))
-
-
-def footprint(array: np.ndarray) -> np.ndarray:
-    return array
-
-
-def copy(array: np.ndarray) -> np.ndarray:
-    return array.copy("K")
 
 
 @functools.cache
@@ -219,12 +206,12 @@ _rotation = functools.lru_cache(512)(_Rotation)
 
 
 class Evolution:
-    """It can go on after `grids`, from what the caller has since written there, and with other `scalars`."""
+    """The `grids` are its own buffers, so it can `resume` from what the caller has since written there."""
 
     def __init__(
         self, form: Form, grids: Sequence[np.ndarray], fixed: Sequence[np.ndarray], scalars: Sequence[float]
     ) -> None:
-        self._form, self.scalars, self._age, self._given = form, scalars, 0, len(grids)
+        self._form, self._scalars, self._age, self._given = form, scalars, 0, len(grids)
         self._rotation = _rotation(form, grids[0].shape, tuple([grid.strides for grid in grids]))
         self._arrays = (*grids, *memory.new_grids(grids[0].shape, self._rotation.layouts), *fixed)
 
@@ -233,7 +220,7 @@ class Evolution:
         arrays = self.arranged()
         while steps:
             run, count = self.next_launch(arrays, self._age, steps)
-            reductions = run(arrays, self.scalars, first_step, self._age, count)
+            reductions = run(arrays, self._scalars, first_step, self._age, count)
             first_step, self._age, steps = first_step + count, self._age + count, steps - count
         return reductions
 
@@ -256,7 +243,7 @@ class Evolution:
 
     def grids(self) -> list[np.ndarray]:
         numbers = self._rotation.grids(self._age)
-        return [copy(self._arrays[number]) if number < self._given else self._arrays[number] for number in numbers]
+        return [self._arrays[number].copy("K") if number < self._given else self._arrays[number] for number in numbers]
 
-
-evolve = Evolution
+    def resume(self, scalars: Sequence[float]) -> None:
+        self._scalars = scalars

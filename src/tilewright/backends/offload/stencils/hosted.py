@@ -7,17 +7,17 @@ and sends the one after, so the device holds two. All state belongs to the call,
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from tilewright.backends import dlpack
 from tilewright.backends.expression import Form
 from tilewright.backends.offload import streaming
 from tilewright.backends.offload.stencils import reductions
 from tilewright.backends.offload.stencils.evolution import Evolution
 from tilewright.backends.offload.stencils.reductions import Pending
 from tilewright.backends.offload.streaming import Index, Shape, Slab
+from tilewright.backends.protocol import HostArrays
 from tilewright.measure.events import phase
 from tilewright.measure.launches import announce
 
@@ -52,20 +52,11 @@ class Sweeper(Protocol[Grid]):
         """Return when every sweep that was started is complete."""
 
 
-class Hosted(Generic[Grid]):
+class Hosted(HostArrays, Generic[Grid]):
     """Serves one call."""
 
     def __init__(self, device: Sweeper[Grid]) -> None:
         self.device, self._unmarked = streaming.marked(device), device
-
-    def view(self, x: Any, writing: bool) -> Array:
-        return np.asarray(dlpack.view(x, writing))
-
-    def footprint(self, array: Array) -> Array:
-        return array
-
-    def copy(self, array: Array) -> Array:
-        return array.copy("K")
 
     def sweep(
         self, form: Form, inputs: Sequence[Array], outputs: Sequence[Array], scalars: Sequence[float], step: int

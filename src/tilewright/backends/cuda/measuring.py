@@ -1,4 +1,4 @@
-"""Time the copies and the kernels of a product of host arrays one by one, with device events."""
+"""What `bench` and `check` measure with. The copies and the kernels of a product are timed by device events."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,12 +6,15 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from tilewright.machine.devices import naming_the_extra
-from tilewright.settings import Settings
+from tilewright.settings import Settings, current
 
 with naming_the_extra("cuda"):
     import torch
 
     from tilewright.backends.cuda import host, resident
+
+PEER = "cuBLAS"
+HEADING = "{gpu}, CUDA {cuda}, PyTorch {torch}"
 
 Value = TypeVar("Value")
 
@@ -44,7 +47,12 @@ def time_phases(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], settings: Set
     return seconds, "split" if split else "cuBLAS"
 
 
+def open_device(name: str, dtype: str) -> tuple[host.Gpu, int]:
+    torch.cuda.set_device(gpu := host.find(name))
+    is_integrated = torch.cuda.get_device_properties(gpu).is_integrated
+    return host.Gpu(gpu, getattr(torch, dtype), current()), 0 if is_integrated else host.usable_bytes(gpu)
+
+
 def summary(settings: Settings) -> dict[str, str]:
-    """What every figure should be quoted with."""
     name = torch.cuda.get_device_name(host.find(settings.device))
     return {"gpu": name, "cuda": str(torch.version.cuda), "torch": str(torch.__version__)}

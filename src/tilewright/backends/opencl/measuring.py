@@ -1,4 +1,4 @@
-"""Time the copies and the kernels of a product of host arrays one by one, with device events."""
+"""What `bench` and `check` measure with. The copies and the kernels of a product are timed by device events."""
 
 import time
 from collections.abc import Sequence
@@ -15,6 +15,9 @@ with naming_the_extra("opencl"):
     import pyopencl as cl
 
     from tilewright.backends.opencl import host, runtime
+
+PEER = "NumPy"
+HEADING = "{device}, {platform} {driver}"
 
 
 def time_phases(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], settings: Settings) -> tuple[dict[str, float], str]:
@@ -41,8 +44,12 @@ def time_phases(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], settings: Set
     return seconds, type(device.chain.plans[0].tile).__name__.lower()
 
 
+def open_device(name: str, dtype: str) -> tuple[host.Streamer, int]:
+    found = runtime.find(name)
+    return host.Streamer(name, np.dtype(dtype)), 0 if found.host_unified_memory else runtime.usable_bytes(found)
+
+
 def summary(settings: Settings) -> dict[str, str]:
-    """What every figure should be quoted with."""
     device = runtime.find(settings.device)
     return {"device": device.name, "platform": device.platform.name, "driver": device.driver_version}
 

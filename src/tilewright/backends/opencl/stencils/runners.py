@@ -1,0 +1,16 @@
+"""See where a stencil's arrays live, and pick the runner for them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright.backends.protocol import StencilRunner
+from tilewright.machine.devices import is_opencl, naming_the_extra
+from tilewright.settings import Settings
+
+with naming_the_extra("opencl"):
+    from tilewright.backends.opencl.stencils.arrays import Resident
+    from tilewright.backends.opencl.stencils.host import Lending
+
+
+def runner_for(arrays: Sequence[Any], settings: Settings) -> StencilRunner:
+    return Resident(arrays) if any(map(is_opencl, arrays)) else Lending(settings.device)

@@ -36,3 +36,33 @@ def test_importing_and_multiplying_load_only_three_libraries(python):
     """
     loaded = {name for name in python(script).split() if not name.startswith("_")}
     assert loaded - {"sitecustomize", "cython_runtime"} == {"tilewright", "numpy", "llvmlite", "threadpoolctl"}
+
+
+def test_products_load_no_stencil_code_and_no_other_back_end(python):
+    script = """
+        import sys
+        x = np.eye(2)
+        tw.matmul([[1.0]], [[1.0]]), tw.gemm(x, x), tw.accelerate(), x @ x
+        print(*(name for name in sys.modules if name.startswith("tilewright.")))
+    """
+    parts = {part for name in python(script).split() for part in name.split(".")}
+    assert not parts & {"stencils", "expression", "offload", "cuda", "opencl", "verification"}
+
+
+def test_a_stencil_on_the_cpu_loads_no_other_back_end(python):
+    script = """
+        import sys
+        assert not tw.stencil(lambda x: x[0])(np.zeros(3))
+        print(*(name.split(".")[2] for name in sys.modules if name.startswith("tilewright.backends.")))
+    """
+    assert not {*python(script).split()} & {"offload", "cuda", "opencl"}
+
+
+def test_names_that_load_on_first_use_are_listed_imported_and_pickled(python):
+    python("""
+        import pickle
+        assert set(tw.__all__) <= set(dir(tw))
+        assert tw.stencils.Stencil
+        from tilewright import *
+        assert pickle.loads(pickle.dumps((verify, stencil, max))) == (tw.verify, tw.stencil, tw.max)
+    """)

@@ -1,18 +1,19 @@
-"""New distributed arrays: from one on rank 0, of zeros, or from a function of the indices."""
+"""New distributed arrays: from one on rank 0, of zeros, from a function of the indices, or from a file."""
 
-import operator
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewright.backends import dlpack
 from tilewright.distributed import layout, transfers
-from tilewright.distributed.array import DistributedArray, alike
-from tilewright.distributed.group import Group
+from tilewright.distributed.array import DistributedArray
+from tilewright.distributed.blocks import alike, numbers
 from tilewright.distributed.groups import group_of
 from tilewright.distributed.layout import Region
+from tilewright.machine import storage
 from tilewright.measure import workloads
 from tilewright.measure.events import call, in_call, profiles
 
@@ -31,7 +32,7 @@ def scatter(a: Any, *, comm: Any = None) -> DistributedArray:
         return a.shape, a.dtype
 
     shape, dtype = group.agree("scatter", describe)[0]
-    result = created("scatter", group, shape, lambda region: np.empty(layout.extent(region), dtype))
+    result = DistributedArray.created("scatter", group, shape, lambda region: np.empty(layout.extent(region), dtype))
     with group.moving("scatter"):
         if group.rank:
             transfers.wait([group.receive(result.local, 0)])
@@ -44,7 +45,9 @@ def scatter(a: Any, *, comm: Any = None) -> DistributedArray:
 
 
 def zeros(shape: Any, dtype: DTypeLike = float, *, comm: Any = None) -> DistributedArray:
-    return created("zeros", group_of(comm), shape, lambda region: np.zeros(layout.extent(region), dtype))
+    return DistributedArray.created(
+        "zeros", group_of(comm), shape, lambda region: np.zeros(layout.extent(region), dtype)
+    )
 
 
 def fromfunction(
@@ -61,33 +64,21 @@ def fromfunction(
         values = np.asarray(function(*(np.broadcast_to(axis, extent) for axis in axes)))
         return np.array(np.broadcast_to(values, extent), order="C")
 
-    return created("fromfunction", group_of(comm), shape, block)
+    return DistributedArray.created("fromfunction", group_of(comm), shape, block)
 
 
-def created(operation: str, group: Group, shape: Any, block: Callable[[Region], NDArray[Any]]) -> DistributedArray:
-    """An array of which each rank makes its own block. A failure on any rank is raised on all."""
+def load(path: str | os.PathLike[str], *, comm: Any = None) -> DistributedArray:
+    """The array in a .npy file, in native byte order. Each rank reads its own block, so all must see the file."""
+    group = group_of(comm)
 
-    def make() -> tuple[DistributedArray, tuple[Any, ...]]:
-        lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
-        if not lengths or min(lengths) < 0:
-            raise ValueError(f"{operation}: a shape needs at least one axis and no negative length, not {lengths}")
-        local = numbers(operation, block(layout.layout_of(lengths, group.size).region(group.rank)))
-        return DistributedArray(group, lengths, local), (lengths, local.dtype)
+    def open_file() -> tuple[np.ndarray, tuple[Any, ...]]:
+        with storage.naming(Path(path)):
+            mapped = storage.map_npy(Path(path))
+        return mapped, (os.fspath(path), mapped.shape)
 
-    array, forms = group.prepare(operation, make)
-    shapes, dtypes = zip(*forms, strict=True)
-    alike(operation, "the shape", shapes)
-    alike(operation, "the dtype", dtypes)
-    return array
-
-
-def numbers(operation: str, x: Any) -> NDArray[Any]:
-    """A user's array in a form that can travel."""
-    if x is None:
-        raise TypeError(f"{operation}: rank 0 must pass an array, not None")
-    if isinstance(x, np.ma.MaskedArray):
-        raise TypeError(f"{operation}: a masked array would lose its mask; pass its filled() data")
-    array = np.asarray(dlpack.view(x))
-    if array.dtype.kind not in "biufc":
-        raise TypeError(f"{operation}: only numbers can be distributed, not {array.dtype}")
-    return array
+    whole, files = group.prepare("load", open_file)
+    alike("load", "the path and shape", files)
+    native = whole.dtype.newbyteorder("=")
+    return DistributedArray.created(
+        "load", group, whole.shape, lambda region: whole[layout.slices(region)].astype(native, order="C")
+    )

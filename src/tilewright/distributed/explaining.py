@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.distributed import transfers
-from tilewright.distributed.array import DistributedArray
+from tilewright.distributed.blocks import BlockedArray
 from tilewright.distributed.group import Group
 from tilewright.distributed.layout import extent, layout_of
 from tilewright.distributed.products import schedule, summa
@@ -70,7 +70,7 @@ def product(group: Group, a: Any, b: Any, refusal: str | None) -> Explanation:
 
 
 def stencil(
-    model: DistributedArray, prepare: Prepare[Any], iterates: bool, describe: Callable[[Any], Explanation]
+    model: BlockedArray, prepare: Prepare[Any], iterates: bool, describe: Callable[[Any], Explanation]
 ) -> Explanation:
     """`describe` explains a call on one rank's blocks."""
     group, layout = model.group, model.layout

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilewright.distributed.array import DistributedArray
+from tilewright.distributed.blocks import BlockedArray
 from tilewright.distributed.groups import group_of
 from tilewright.distributed.products import rooted, summa
 from tilewright.measure import workloads
@@ -17,7 +17,7 @@ def matmul(a: Any, b: Any, *, comm: Any = None) -> Any:
     """
     if profiles and not in_call():
         return call("distributed.matmul", workloads.product, matmul, (a, b), {"comm": comm})
-    spread = [x for x in (a, b) if isinstance(x, DistributedArray)]
+    spread = [x for x in (a, b) if isinstance(x, BlockedArray)]
     if not spread:
         return rooted.multiply(group_of(comm), a, b)
     return summa.multiply(spread[0].group if comm is None else group_of(comm), a, b)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tilewright import products, settings
 from tilewright.backends import dlpack, registry
 from tilewright.distributed import transfers
-from tilewright.distributed.creation import numbers
+from tilewright.distributed.blocks import numbers
 from tilewright.distributed.group import Deferred, Group
 from tilewright.distributed.layout import Region
 from tilewright.distributed.products import local, shares

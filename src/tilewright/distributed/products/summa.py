@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tilewright import products
 from tilewright.distributed import layout, transfers
-from tilewright.distributed.array import DistributedArray, alike
+from tilewright.distributed.blocks import BlockedArray, alike
 from tilewright.distributed.group import Deferred, Group
 from tilewright.distributed.layout import Region
 from tilewright.distributed.products import local, schedule
@@ -25,7 +25,7 @@ def agreed(group: Group, a: Any, b: Any, refusal: str | None) -> tuple[Space, Bl
         if refusal:
             raise TypeError(refusal)
         for x in (a, b):
-            if not isinstance(x, DistributedArray):
+            if not isinstance(x, BlockedArray):
                 kind = type(x).__name__
                 raise TypeError(f"matmul: both operands must be distributed, but one is {kind}: scatter it first")
             if x.group is not group:
@@ -54,10 +54,10 @@ def multiply(group: Group, a: Any, b: Any, refusal: str | None = None) -> Any:
             blocks = (Block(x.local, x.region) for x in (a, b))
             PanelLoop(group, schedule.plan(space, group.size), deferred, *blocks, c).run()
         result: Any = deferred.run(np.asarray, c.values, space.c.dtype)
-    return DistributedArray(group, space.c.shape, result)
+    return type(a)(group, space.c.shape, result)
 
 
-def _dot(group: Group, space: Space, a: DistributedArray, b: DistributedArray) -> Any:
+def _dot(group: Group, space: Space, a: BlockedArray, b: BlockedArray) -> Any:
     """Vectors of one length line up, and every rank adds the same parts in the same order."""
     parts = group.agree("matmul", lambda: products.matmul(a.local, b.local, dtype=space.sums))
     return np.sum(parts, dtype=space.sums).astype(space.c.dtype)

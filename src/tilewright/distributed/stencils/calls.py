@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tilewright.backends.expression import Form, Scalar
 from tilewright.backends.protocol import Evolution
-from tilewright.distributed.array import DistributedArray, alike
+from tilewright.distributed.blocks import BlockedArray, alike
 from tilewright.distributed.stencils import rounds
 from tilewright.stencils.iteration import are_finite
 from tilewright.stencils.work import Iteration, Prepare, Sweep
@@ -16,22 +16,22 @@ from tilewright.stencils.work import Iteration, Prepare, Sweep
 Work = TypeVar("Work", Sweep, Iteration)
 
 
-def agreed_sweep(model: DistributedArray, prepare: Prepare[Sweep]) -> Sweep:
+def agreed_sweep(model: BlockedArray, prepare: Prepare[Sweep]) -> Sweep:
     return _agreed(model, "a stencil", prepare, lambda work: ({"step": work.step}, None))[0]
 
 
-def sweep(model: DistributedArray, prepare: Prepare[Sweep]) -> Any:
+def sweep(model: BlockedArray, prepare: Prepare[Sweep]) -> Any:
     work = agreed_sweep(model, prepare)
     return work.traced.result(rounds.sweep(model, work))
 
 
-def iterate(model: DistributedArray, prepare: Prepare[Iteration]) -> tuple[Iteration, Evolution]:
+def iterate(model: BlockedArray, prepare: Prepare[Iteration]) -> tuple[Iteration, Evolution]:
     def describe(work: Iteration) -> tuple[dict[str, Any], Any]:
         facts = {name: getattr(work.schedule, name) for name in ("steps", "first_step", "tol", "check_every")}
         wish = "calls" if callable(work.progress) else "bar" if work.progress else None
         return facts | {"the number of grids": len(work.grids)}, wish
 
-    def finiteness(grids: Sequence[DistributedArray]) -> Callable[[], bool]:
+    def finiteness(grids: Sequence[BlockedArray]) -> Callable[[], bool]:
         """With a residual, one rank alone may ask whether the run diverged. So the ranks agree on it now."""
         if not work.form.reductions:
             return functools.partial(_are_finite, grids)
@@ -46,12 +46,12 @@ def iterate(model: DistributedArray, prepare: Prepare[Iteration]) -> tuple[Itera
     return replace(work, schedule=schedule, finiteness=finiteness), rounds.Rounds(model, work)
 
 
-def _are_finite(grids: Sequence[DistributedArray]) -> bool:
+def _are_finite(grids: Sequence[BlockedArray]) -> bool:
     return all(grids[0].group.agree("diverged", lambda: are_finite(grid.local for grid in grids)))
 
 
 def _agreed(
-    model: DistributedArray,
+    model: BlockedArray,
     operation: str,
     prepare: Prepare[Work],
     describe: Callable[[Work], tuple[dict[str, Any], Any]],
@@ -82,9 +82,9 @@ def _summary(form: Form) -> tuple[str, list[int]]:
     return f"formula {digest}", [node.number for node in form.nodes if isinstance(node, Scalar)]
 
 
-def _block(model: DistributedArray, origins: dict[str, str], name: str, value: Any) -> Any:
+def _block(model: BlockedArray, origins: dict[str, str], name: str, value: Any) -> Any:
     """What this rank's back end gets for an argument. Notes which array it is."""
-    if not isinstance(value, DistributedArray):
+    if not isinstance(value, BlockedArray):
         if getattr(value, "ndim", 0):
             raise TypeError(f"{name} is not distributed, but other arrays of this call are: use distributed.scatter")
         return value

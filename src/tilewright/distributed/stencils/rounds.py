@@ -9,7 +9,7 @@ from tilewright.backends.expression import Form
 from tilewright.backends.offload.stencils import reductions
 from tilewright.backends.protocol import Evolution
 from tilewright.distributed import transfers
-from tilewright.distributed.array import DistributedArray
+from tilewright.distributed.blocks import BlockedArray
 from tilewright.distributed.group import Deferred
 from tilewright.distributed.layout import overlap, slices
 from tilewright.distributed.stencils import parts
@@ -25,7 +25,7 @@ ATTENDED_UPDATES = 30_000_000
 
 
 def _round(
-    model: DistributedArray,
+    model: BlockedArray,
     deferred: Deferred,
     form: Form,
     steps: int,
@@ -51,7 +51,7 @@ def _combined(form: Form, deferred: Deferred) -> Reductions:
     return reductions.finish(form, zip(*(part for rank in deferred.values for part in rank), strict=True))
 
 
-def sweep(model: DistributedArray, work: Sweep) -> Reductions:
+def sweep(model: BlockedArray, work: Sweep) -> Reductions:
     """`work` is on this rank's blocks of arrays that are laid out as `model` is."""
     placed, updated = windowed(work.form, model.layout.grid), work.form.region(model.shape)
 
@@ -75,7 +75,7 @@ def sweep(model: DistributedArray, work: Sweep) -> Reductions:
 class Rounds:
     """The `Evolution` of distributed grids."""
 
-    def __init__(self, model: DistributedArray, work: Iteration) -> None:
+    def __init__(self, model: BlockedArray, work: Iteration) -> None:
         self._model, self._work, self._depth = model, work, parts.depth(model.layout, work.form)
         self._placed = windowed(work.form, model.layout.grid)
         self._present: Sequence[Array] = work.grids
@@ -91,11 +91,11 @@ class Rounds:
                 first_step, steps = first_step + count, steps - count
         return _combined(work.form, deferred)
 
-    def grids(self) -> list[DistributedArray]:
+    def grids(self) -> list[BlockedArray]:
         model = self._model
         if self._present is self._work.grids:
             model.group.agree("iterate", self._copy)
-        return [DistributedArray(model.group, model.shape, block) for block in self._present]
+        return [type(model)(model.group, model.shape, block) for block in self._present]
 
     def _copy(self) -> None:
         self._present = [block.copy() for block in self._present]

@@ -1,37 +1,18 @@
-"""One ordinary .npy file, of which each rank reads or writes its own block. Every rank must see its folder."""
+"""Save one ordinary .npy file, of which each rank writes its own block. Every rank must see its folder."""
 
 import io
 import math
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tilewright.distributed import layout
-from tilewright.distributed.array import DistributedArray, alike
-from tilewright.distributed.creation import created
-from tilewright.distributed.groups import group_of
+from tilewright.distributed.blocks import BlockedArray, alike
 from tilewright.machine import storage
 
 
-def load(path: str | os.PathLike[str], *, comm: Any = None) -> DistributedArray:
-    """The array in a .npy file, in native byte order."""
-    group = group_of(comm)
-
-    def open_file() -> tuple[np.ndarray, tuple[Any, ...]]:
-        with storage.naming(Path(path)):
-            mapped = storage.map_npy(Path(path))
-        return mapped, (os.fspath(path), mapped.shape)
-
-    whole, files = group.prepare("load", open_file)
-    alike("load", "the path and shape", files)
-    native = whole.dtype.newbyteorder("=")
-    return created("load", group, whole.shape, lambda region: whole[layout.slices(region)].astype(native, order="C"))
-
-
-def save(array: DistributedArray, path: str | os.PathLike[str]) -> None:
+def save(array: BlockedArray, path: str | os.PathLike[str]) -> None:
     """Rank 0 makes a draft beside the file, all fill it, and rank 0 puts it in place once all have succeeded."""
     group, header = array.group, _header(array)
     paths, arrays = zip(
@@ -56,13 +37,13 @@ def save(array: DistributedArray, path: str | os.PathLike[str]) -> None:
         group.agree("save", storage.naming(target)(draft.close))
 
 
-def _header(array: DistributedArray) -> bytes:
+def _header(array: BlockedArray) -> bytes:
     fields = {"descr": np.lib.format.dtype_to_descr(array.dtype), "fortran_order": False, "shape": array.shape}
     np.lib.format.write_array_header_1_0(header := io.BytesIO(), fields)
     return header.getvalue()
 
 
-def _write_part(array: DistributedArray, name: str, header: bytes) -> None:
+def _write_part(array: BlockedArray, name: str, header: bytes) -> None:
     """With plain writes, because a mapped file meets a full disk with a crash, and NFS writes its pages whole."""
     if not os.path.exists(name):
         raise OSError(f"rank {array.group.rank} does not see the folder that rank 0 writes in: use a shared one")

@@ -10,12 +10,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 
-def names_a_program(arguments: Sequence[str]) -> bool:
+def _names_a_program(arguments: Sequence[str]) -> bool:
     """Whether the arguments start with a script, `-m module` or `-c command`."""
     return bool(arguments) and (not arguments[0].startswith("-") or arguments[0][:2] in ("-", "-m", "-c"))
 
 
 def become_python(arguments: Sequence[str], profile: bool) -> NoReturn:
+    if not _names_a_program(arguments):
+        raise ValueError(
+            f"run takes a script, -m MODULE or -c COMMAND first, not {arguments[0]}: "
+            "set Python's own options by their variables, such as PYTHONUNBUFFERED"
+        )
     startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
     path = os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH"))))
     variables = {"PYTHONPATH": path, "_TILEWRIGHT_PREFIX": sys.prefix}
@@ -24,23 +29,19 @@ def become_python(arguments: Sequence[str], profile: bool) -> NoReturn:
     os.execve(sys.executable, [sys.executable, *arguments], os.environ | variables)
 
 
-def version_line() -> str:
-    from importlib import metadata  # here, because importing it would slow the start of `run`
-
-    return f"tilewright {metadata.version('tilewright')}"
-
-
 def main() -> None:
     if sys.argv[1:] == ["--version"]:
-        print(version_line())
+        from importlib import metadata  # here, because importing it would slow the start of `run`
+
+        print("tilewright", metadata.version("tilewright"))
         return
     profile = sys.argv[2:3] == ["--profile"]
-    if sys.argv[1:2] == ["run"] and names_a_program(program := sys.argv[2 + profile :]):
+    if sys.argv[1:2] == ["run"] and _names_a_program(program := sys.argv[2 + profile :]):
         become_python(program, profile)
     try:
         from tilewright import cli
 
-        cli.main()
+        cli.main(become_python)
     except KeyboardInterrupt:  # during the imports; later, Typer does the same
         sys.exit(130)
     except (MemoryError, ImportError, OSError) as error:  # A library that finds no room raises any of these.

@@ -41,15 +41,14 @@ def arguments(folder, text, *options):
 def hurried(patch=""):
     """The command, without its wait for other processes and for drivers. A neighbour cannot make a core look slow."""
     script = f"""if True:
-        import socket, time, psutil
-        from tilewright import cli
+        import socket, time, psutil, tilewright_launcher
         from tilewright.machine import launch
         from tilewright.check import children, job, load
         from tilewright.check.results import anomalies
         from tilewright.info import probes
         load.WATCH_SECONDS, anomalies.FAULTY, job._GRACE_SECONDS, probes.run = 0, 0, 0.25, lambda name: []
         {patch}
-        cli.main()"""
+        tilewright_launcher.main()"""
     return [sys.executable, "-c", script]
 
 

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -9,7 +10,6 @@ import typer
 from tilewright.cli import bench, check, compare, info, multiply, report, run, submit
 from tilewright.cli.output import print_lines
 from tilewright.cli.status import refusing_bad_input
-from tilewright_launcher import version_line
 
 app = typer.Typer(
     help="Fast, verified matrix multiplication.",
@@ -29,7 +29,7 @@ app.command(context_settings=submit.CONTEXT)(submit.submit)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print_lines(version_line())
+        print_lines(f"tilewright {metadata.version('tilewright')}")
         raise typer.Exit
 
 
@@ -40,11 +40,12 @@ def _options(
     """The options that come before a subcommand."""
 
 
-def main() -> None:
+def main(become_python: run.BecomePython) -> None:
+    """The launcher calls this, and lends `run` its way of starting a program."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale cannot spell is no reason to fail.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with refusing_bad_input():  # such as a full disk under standard output
-            app()
+            app(obj=become_python)
     except typer.Exit as refusal:
         sys.exit(refusal.exit_code)

@@ -1,17 +1,20 @@
 """`tilewright run`: run an unchanged program under `accelerate()`."""
 
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, NoReturn
 
 import typer
 
 from tilewright.cli.status import refusing_bad_input
-from tilewright_launcher import become_python, names_a_program
+
+BecomePython = Callable[[Sequence[str], bool], NoReturn]  # from the program's arguments, and whether to profile it
 
 # Whatever follows the program's name is the program's.
 CONTEXT = {"ignore_unknown_options": True, "allow_interspersed_args": False}
 
 
 def run(
+    context: typer.Context,
     program: Annotated[
         list[str],
         typer.Argument(metavar="PROGRAM", help="As for python: a script, -m MODULE or -c COMMAND, and its arguments."),
@@ -24,10 +27,6 @@ def run(
 
     The program's worker processes are accelerated too. TILEWRIGHT_THREADS and TILEWRIGHT_ARITHMETIC apply.
     """
+    become_python: BecomePython = context.obj
     with refusing_bad_input():
-        if not names_a_program(program):
-            raise ValueError(
-                f"run takes a script, -m MODULE or -c COMMAND first, not {program[0]}: "
-                "set Python's own options by their variables, such as PYTHONUNBUFFERED"
-            )
         become_python(program, profile)

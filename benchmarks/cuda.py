@@ -5,7 +5,6 @@ The two libraries alternate, and the medians are compared. The exit status is 1 
 """
 
 # ruff: noqa: E402
-import statistics
 import sys
 from pathlib import Path
 
@@ -19,6 +18,7 @@ import triton
 import tilewright as tw
 from tilewright.backends.cuda import plan
 from tilewright.backends.cuda.measuring import timed
+from tilewright.measure.timing import time_rounds
 
 ROUNDS = 15
 PARITY = 0.95
@@ -60,8 +60,13 @@ def cases():
     yield "float16 8192", *dense(8192, 8192, 8192, torch.float16), PARITY
 
 
-def seconds(product, a, b):
-    return timed(lambda: product(a, b))[0]
+def median_seconds(a, b):
+    """Of tilewright and of cuBLAS."""
+
+    def one_round():
+        return {"ours": timed(lambda: tw.matmul(a, b))[0], "cuBLAS": timed(lambda: torch.matmul(a, b))[0]}
+
+    return [timing.median for timing in time_rounds(one_round, ROUNDS).values()]
 
 
 def largest_ratios(a, b, *results):
@@ -83,8 +88,7 @@ def main():
     for name, a, b, target in cases():
         error, peer_error = largest_ratios(a, b, tw.matmul(a, b), a @ b)
         right = families.keeps_promise(error, peer_error) and error <= 2 * peer_error
-        rounds = [(seconds(tw.matmul, a, b), seconds(torch.matmul, a, b)) for _ in range(ROUNDS)]
-        time, peer_time = map(statistics.median, zip(*rounds, strict=True))
+        time, peer_time = median_seconds(a, b)
         work, speed = 2e-12 * a.numel() * b.shape[-1], peer_time / time
         print(
             f"{name:32}{time * 1e3:8.3f}{work / time:7.1f}{work / peer_time:7.1f}{speed:7.2f}{error:7.2f}"

@@ -24,6 +24,7 @@ from tilewright import distributed
 from tilewright.distributed import layout, transfers
 from tilewright.distributed.products import local, schedule, shares
 from tilewright.distributed.products.space import Form, Space, volume
+from tilewright.measure.timing import timed
 
 SIDE, ROUNDS = 4096, 5
 NAMESPACES = [f"tilewright-{os.getpid()}-{rank}" for rank in range(2)]
@@ -88,9 +89,8 @@ def on_a_rank():
             for way, block in ways.items():
                 with block():
                     distributed.world.share(None)
-                    began, computed = time.perf_counter(), local.clock.computed
-                    product()
-                    samples[way].append(time.perf_counter() - began)
+                    computed = local.clock.computed
+                    samples[way].append(timed(product)[0])
                 if way == "foreground":
                     samples["arithmetic"].append(max(distributed.world.share(local.clock.computed - computed)))
         found[name] = {way: statistics.median(seconds) for way, seconds in samples.items()}

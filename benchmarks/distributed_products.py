@@ -10,14 +10,13 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 
 import numpy as np
 
 import tilewright as tw
-from tilewright.measure.timing import time_in_turns, wait_for_quiet
+from tilewright.measure.timing import time_in_turns, time_rounds, timed, wait_for_quiet
 
 sys.path.insert(0, str(Path(__file__).with_name("cpu")))
 import harness
@@ -58,18 +57,20 @@ def time_from_the_root(n):
         "ranks": (1, lambda: distributed.matmul(a, b)),
         "threads": (2, lambda: None if distributed.rank else tw.matmul(a, b)),
     } | ({} if SHMEM else {"mpi4py": (1, lambda: plain_mpi4py(a, b, n))})
-    samples = {name: [] for name in rivals}
-    for turn in range(ROUNDS + 1):  # The first warms up, and is verified.
-        for name, (threads, run) in rivals.items():
-            with threadpoolctl.threadpool_limits(1), tw.config(threads=threads):
-                wait_for_quiet()
-                distributed.world.share(None)
-                began = time.perf_counter()
-                c = run()
-                samples[name].append(time.perf_counter() - began)
-            assert turn or c is None or tw.verify(a, b, c)
-            distributed.world.share(None)  # in which a rank with nothing to do sleeps
-    return {name: statistics.median(seconds[1:]) for name, seconds in samples.items()}
+
+    def sample(threads, run, verify=False):
+        with threadpoolctl.threadpool_limits(1), tw.config(threads=threads):
+            wait_for_quiet()
+            distributed.world.share(None)
+            seconds, c = timed(run)
+        assert not verify or c is None or tw.verify(a, b, c)
+        distributed.world.share(None)  # in which a rank with nothing to do sleeps
+        return seconds
+
+    for rival in rivals.values():
+        sample(*rival, verify=True)  # It also warms up.
+    timings = time_rounds(lambda: {name: sample(*rival) for name, rival in rivals.items()}, ROUNDS)
+    return {name: timing.median for name, timing in timings.items()}
 
 
 def from_the_root():
@@ -91,16 +92,18 @@ def spread(n):
 
 
 def time_resident(n):
-    (a, b), samples = spread(n), []
+    a, b = spread(n)
+
+    def one_round():
+        a.group.share(None)
+        return {"product": timed(lambda: a @ b)[0]}
+
     with tw.config(threads=1):
-        for _ in range(ROUNDS + 1):
-            a.group.share(None)
-            began = time.perf_counter()
-            c = a @ b
-            samples.append(time.perf_counter() - began)
+        c = a @ b  # It warms up, and is verified.
+        samples = time_rounds(one_round, ROUNDS)["product"].samples
     whole = [x.gather() for x in (a, b, c)]
     assert a.group.rank or tw.verify(*whole)
-    return samples[1:]
+    return samples
 
 
 def resident():

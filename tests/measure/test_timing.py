@@ -60,3 +60,22 @@ def test_a_thread_that_never_rests_does_not_stop_the_timing(clock):
     clock.busy_until = 1000
     timing.wait_for_quiet(patience=2)
     assert clock.now == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("limits", "count"),
+    [
+        ({}, 1),
+        ({"rounds": 3, "seconds": 1}, 3),
+        ({"seconds": 4.5}, 5),
+        ({"seconds": 99, "most_rounds": 7}, 7),
+        ({"seconds": 1, "paced_by": "kernel"}, 4),
+    ],
+)
+def test_rounds_go_on_until_their_own_time_is_spent(clock, limits, count):
+    def one_round():
+        clock.sleep(1)
+        return {"kernel": 0.25}
+
+    timings = timing.time_rounds(one_round, after_round=lambda: clock.sleep(100), **limits)
+    assert timings["kernel"].samples == (0.25,) * count

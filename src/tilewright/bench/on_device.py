@@ -10,7 +10,7 @@ from tilewright import settings
 from tilewright.backends import registry
 from tilewright.bench.on_cpu import ROUNDS
 from tilewright.bench.trials import Case, Trial
-from tilewright.measure.timing import Timing
+from tilewright.measure.timing import time_rounds
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Dev
     a, b, c = trial = Trial.of(*case.operands())
     _, path = measuring.time_phases(a, b, c, chosen)  # compiles, and touches memory
     c.fill(np.nan)
-    rounds = []
-    for _ in range(ROUNDS):
-        rounds.append(measuring.time_phases(a, b, c, chosen)[0])
-        after_round()
-    timings = {name: Timing(tuple(seconds[name] for seconds in rounds)) for name in rounds[0]}
+    timings = time_rounds(lambda: measuring.time_phases(a, b, c, chosen)[0], ROUNDS, after_round)
     copy_in, kernel, copy_out, theirs = (timings[name].median for name in ("copy_in", "kernel", "copy_out", peer))
     return DeviceResult(
         case=case,

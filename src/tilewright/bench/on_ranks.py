@@ -15,7 +15,7 @@ from tilewright.distributed import transfers
 from tilewright.distributed.groups import world
 from tilewright.distributed.products import local
 from tilewright.machine import cores
-from tilewright.measure.timing import Timing
+from tilewright.measure.timing import time_rounds
 from tilewright.measure.verification import verify
 
 ROUNDS = 3
@@ -70,17 +70,29 @@ def measure(case: Case) -> list[Result]:
 def _measure(
     case: Case, operands: str, whole: list[Any], run: Callable[[], Any], on_root: Callable[[Any], Any]
 ) -> Result:
-    run()  # compiles, and starts threads
-    rounds: list[list[list[float]]] = []
-    while len(rounds) < ROUNDS or (len(rounds) < _MOST_ROUNDS and sum(r[0][0] for r in rounds) < _LEAST_SECONDS):
+    c = None
+
+    def one_round() -> dict[str, float]:
+        nonlocal c
         c = None  # so that two results are never held
         before = _clocks()
         c = run()
-        rounds.append(world.share((_clocks() - before).tolist()))
+        elapsed, computing, waiting = zip(*world.share((_clocks() - before).tolist()), strict=True)
+        samples = {"slowest": max(elapsed)}
+        for rank in range(world.size):
+            samples |= {f"computing {rank}": computing[rank], f"waiting {rank}": waiting[rank]}
+        return samples
+
+    run()  # compiles, and starts threads
+    timings = time_rounds(one_round, ROUNDS, seconds=_LEAST_SECONDS, most_rounds=_MOST_ROUNDS, paced_by="slowest")
     c, chosen = on_root(c), settings.current()
     verified = world.agree("bench", lambda: world.rank > 0 or verify(whole[0], whole[1], c))[0]
     places = world.share((socket.gethostname(), chosen.device, cores.threads_for(chosen)))
-    timing, medians = Timing(tuple(np.max(rounds, axis=1)[:, 0].tolist())), np.median(rounds, axis=0).tolist()
+    timing = timings["slowest"]
+    ranks = (
+        Rank(*place, timings[f"computing {rank}"].median, timings[f"waiting {rank}"].median)
+        for rank, place in enumerate(places)
+    )
     return Result(
         case=case,
         operands=operands,
@@ -90,7 +102,7 @@ def _measure(
         spread=timing.spread,
         gflops=case.gflops(timing.median),
         effective=chosen.arithmetic != "classical",
-        ranks=tuple(Rank(*place, *times[1:]) for place, times in zip(places, medians, strict=True)),
+        ranks=tuple(ranks),
         verified=verified,
     )
 

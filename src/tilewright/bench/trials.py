@@ -1,8 +1,4 @@
-"""What `bench` and `check` share when they measure a product: its sizes, its arrays, and the test of its result.
-
-Each keeps its own timing. `bench` takes turns with rivals and reads a device's own clock; `check` repeats one call by
-the host's clock, and holds every result to the first.
-"""
+"""What `bench` and `check` share when they measure a product: its sizes, its arrays, and the test of its result."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

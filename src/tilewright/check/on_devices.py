@@ -1,7 +1,5 @@
 """The workloads on a GPU. Back ends differ only in how the device is opened."""
 
-import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ from tilewright.backends import registry
 from tilewright.bench.trials import BEYOND_ROUNDING
 from tilewright.check.results.record import Run
 from tilewright.check.sampling import Order, expect_same, repeat, taken
+from tilewright.measure.timing import time_rounds, timed
 
 _MOST_SAMPLES = 16
 
@@ -25,20 +24,21 @@ def product(order: Order) -> Run:
 
     def once() -> dict[str, float]:
         z = device.upload(c)  # so that a kernel which does nothing cannot find the last result in this memory
-        copy_in, (x, y) = _timed(lambda: (device.upload(a), device.upload(b)))
+        copy_in, (x, y) = timed(lambda: (device.upload(a), device.upload(b)))
         for _ in range(2):  # The first brings the clock up.
-            kernel, _ = _timed(lambda: (device.start(x, y, z, 1, 0), device.wait()))
-        copy_out, _ = _timed(lambda: device.download(z, c))
+            kernel, _ = timed(lambda: (device.start(x, y, z, 1, 0), device.wait()))
+        copy_out, _ = timed(lambda: device.download(z, c))
         return {"copy_in": copy_in, "kernel": kernel, "copy_out": copy_out}
+
+    def compared() -> dict[str, float]:
+        seconds = once()
+        expect_same(taken(c), verified)
+        return seconds
 
     once()
     order.verify(verified := taken(c), trial.is_right, BEYOND_ROUNDING)
-    rounds: list[dict[str, float]] = []
-    began = time.perf_counter()
-    while not rounds or (len(rounds) < _MOST_SAMPLES and time.perf_counter() - began < order.seconds):
-        rounds.append(once())
-        expect_same(taken(c), verified)
-    phases = {name: [each[name] for each in rounds] for name in rounds[0]}
+    timings = time_rounds(compared, seconds=order.seconds, most_rounds=_MOST_SAMPLES)
+    phases = {name: list(timing.samples) for name, timing in timings.items()}
     return Run("verified", samples=phases["kernel"], phases=phases)
 
 
@@ -60,12 +60,6 @@ def transfer(order: Order) -> Run:
 
     call, take = (copy_in, fetch) if order.result.parameters["direction"] == "in" else (copy_out, lambda: taken(back))
     return repeat(order, call, take, lambda values: np.array_equal(values, sent), "the data came back changed")
-
-
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    began = time.perf_counter()
-    value = work()
-    return time.perf_counter() - began, value
 
 
 WORKLOADS = {"product": product, "transfer": transfer}

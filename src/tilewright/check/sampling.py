@@ -1,7 +1,6 @@
 """Time a call again and again, and hold every sample's result to the first, which is verified in full."""
 
 import functools
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from tilewright.bench.trials import Case, Trial
 from tilewright.check.results.record import INJECTED, Result, Run
-from tilewright.measure.timing import mean_seconds
+from tilewright.measure.timing import mean_seconds, time_rounds
 
 _SAMPLES = 8  # in a run, if its calls are short enough
 
@@ -56,14 +55,11 @@ def expect_same(values: np.ndarray, verified: np.ndarray) -> None:
 
 def samples(order: Order, call: Callable[[], object], after_each: Callable[[], object] = lambda: None) -> list[float]:
     """At least one. A sample of a short call is the mean of many."""
-    found: list[float] = []
-    spent = 0.0
-    while spent < order.seconds:
-        began = time.perf_counter()
-        found.append(mean_seconds(call, order.seconds / _SAMPLES))
-        spent += time.perf_counter() - began
-        after_each()
-    return found
+
+    def one_round() -> dict[str, float]:
+        return {"call": mean_seconds(call, order.seconds / _SAMPLES)}
+
+    return list(time_rounds(one_round, after_round=after_each, seconds=order.seconds)["call"].samples)
 
 
 def repeat(

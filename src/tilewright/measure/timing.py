@@ -1,10 +1,18 @@
-"""Time rivals fairly: in turns, each warmed up, and none while another's threads still spin."""
+"""The timer that `bench`, `check` and the benchmarks share.
 
+`time_rounds` gathers samples from any clock: the host's, a device's, or the slowest rank's. `time_in_turns` builds on
+it to time rivals fairly: each warmed up, and none while another's threads still spin.
+"""
+
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import TypeVar
+
+Value = TypeVar("Value")
 
 _SAMPLE_SECONDS = 0.02  # a sample of a short call is the mean of many
 _LONG_CALL_SECONDS = 0.2  # beside which a cold start is nothing
@@ -35,6 +43,13 @@ def wait_for_quiet(patience: float = 1.0) -> None:
             return
 
 
+def timed(work: Callable[[], Value]) -> tuple[float, Value]:
+    """The seconds that one call takes by the host's clock, and what it returned."""
+    start = time.perf_counter()
+    value = work()
+    return time.perf_counter() - start, value
+
+
 def mean_seconds(run: Callable[[], object], least: float = _SAMPLE_SECONDS) -> float:
     """Of as many calls as fill `least` seconds."""
     calls, start = 0, time.perf_counter()
@@ -43,6 +58,30 @@ def mean_seconds(run: Callable[[], object], least: float = _SAMPLE_SECONDS) -> f
         calls += 1
         if (elapsed := time.perf_counter() - start) >= least:
             return elapsed / calls
+
+
+def time_rounds(
+    one_round: Callable[[], Mapping[str, float]],
+    rounds: int = 1,
+    after_round: Callable[[], object] = lambda: None,
+    *,
+    seconds: float = 0,
+    most_rounds: float = math.inf,
+    paced_by: str | None = None,
+) -> dict[str, Timing]:
+    """Repeat a round, which returns one sample for each name, `rounds` times and until `seconds` have been spent.
+
+    Time in `after_round` is not counted. With `paced_by`, only the samples of that name are: ranks that share their
+    samples then all stop after the same round.
+    """
+    found: list[Mapping[str, float]] = []
+    spent = 0.0
+    while len(found) < rounds or (len(found) < most_rounds and spent < seconds):
+        elapsed, samples = timed(one_round)
+        found.append(samples)
+        spent += samples[paced_by] if paced_by else elapsed
+        after_round()
+    return {name: Timing(tuple(samples[name] for samples in found)) for name in found[0]}
 
 
 def time_in_turns(
@@ -59,12 +98,11 @@ def time_in_turns(
     for name, run in rivals.items():
         with blocks[name]():
             run()  # compiles, starts threads and touches memory
-    samples: dict[str, list[float]] = {name: [] for name in rivals}
-    for _ in range(rounds):
-        for name, run in rivals.items():
-            wait_for_quiet()
-            with blocks[name]():
-                seconds = mean_seconds(run)
-                samples[name].append(seconds if seconds > _LONG_CALL_SECONDS else mean_seconds(run))
-        after_round()
-    return {name: Timing(tuple(seconds)) for name, seconds in samples.items()}
+
+    def sample(name: str) -> float:
+        wait_for_quiet()
+        with blocks[name]():
+            seconds = mean_seconds(rivals[name])
+            return seconds if seconds > _LONG_CALL_SECONDS else mean_seconds(rivals[name])
+
+    return time_rounds(lambda: {name: sample(name) for name in rivals}, rounds, after_round)

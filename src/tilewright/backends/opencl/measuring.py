@@ -1,6 +1,5 @@
 """What `bench` and `check` measure with. The copies and the kernels of a product are timed by device events."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.machine.devices import naming_the_extra
-from tilewright.measure.timing import wait_for_quiet
+from tilewright.measure.timing import timed, wait_for_quiet
 from tilewright.settings import Settings
 
 with naming_the_extra("opencl"):
@@ -33,10 +32,9 @@ def time_phases(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], settings: Set
         device.wait()
     device.download(z, c)
     for _ in range(2):
-        start = time.perf_counter()
-        a.dot(b, theirs)
+        peer_seconds, _ = timed(lambda: a.dot(b, theirs))
     seconds = {
-        "numpy": time.perf_counter() - start,
+        "numpy": peer_seconds,
         "copy_in": _span([first]) + _span([second]),
         "kernel": _span(device.chain.events),
         "copy_out": _span([device.last_copy]),

@@ -171,3 +171,8 @@ def largest_ratios(a, b, *products):
 def keeps_promise(ours, peer):
     """Whether a largest ratio is within 2.5 times the peer's or under 3, and is zero where the peer's is."""
     return ours == 0 if peer == 0 else ours <= 2.5 * peer or ours < 3
+
+
+def split_error_bound(k):
+    """The most that |c - exact| / (eps * |a| . |b|) can be where CUDA's guard admits. docs/gpu.md derives it."""
+    return 27 + k / 50

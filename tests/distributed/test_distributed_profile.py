@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from jobs import run_command
@@ -21,15 +22,16 @@ def test_a_distributed_call_is_one_row_with_its_kernels_and_its_traffic(jobs):
         def heat(new, old):
             new[0, 0] = 0.25 * (old[-1, 0] + old[1, 0] + old[0, -1] + old[0, 1])
 
-        a, before = np.ones((64, 64)), transfers.traffic.sent + transfers.traffic.received
-        with tw.profile() as p:
+        a, before = np.ones((64, 64)), transfers.traffic.sent
+        with tw.profile() as p, mock.patch.object(transfers, "receive", wraps=transfers.receive) as receive:
             x = distributed.scatter(a)
             y = x @ x
             heat(y, x)
             heat.iterate(x, steps=3)
             distributed.matmul(a, a)
             y.gather()
-        return sorted(p.sites, key=lambda site: site.line), transfers.traffic.sent + transfers.traffic.received - before
+        received = sum(call.args[1].nbytes for call in receive.call_args_list)
+        return sorted(p.sites, key=lambda site: site.line), transfers.traffic.sent + received - before
 
     for rank, (sites, moved) in enumerate(jobs("mpi", 2).run(on_each_rank)):
         names = [site.operation for site in sites]

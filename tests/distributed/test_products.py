@@ -1,4 +1,5 @@
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -35,7 +36,8 @@ def whole_numbers(shape, dtype, seed=0):
 
 
 def from_the_root(a, b):
-    c = rooted.multiply(distributed.world, *((a, b) if distributed.rank == 0 else (None, None)), EAGER)
+    with mock.patch.object(rooted, "Costs", lambda *nominal: EAGER):
+        c = rooted.multiply(distributed.world, *((a, b) if distributed.rank == 0 else (None, None)))
     assert (c is None) == (distributed.rank > 0)
     return c
 
@@ -89,11 +91,10 @@ def test_other_dtypes_are_exact_and_float16_is_rounded_once(jobs, product):
 def test_a_large_product_is_shared_and_a_small_one_stays_on_the_root(jobs, transport):
     def multiply(n):
         a, b = np.random.default_rng(0).standard_normal((2, n, n)) if distributed.rank == 0 else (None, None)
-        before = transfers.traffic.received
-        with tw.config(threads=1):
+        with tw.config(threads=1), mock.patch.object(transfers, "receive", wraps=transfers.receive) as receive:
             c = distributed.matmul(a, b)
         assert tw.verify(a, b, c) if distributed.rank == 0 else c is None
-        return transfers.traffic.received - before > 8 * n * n
+        return sum(call.args[1].nbytes for call in receive.call_args_list) > 8 * n * n
 
     assert jobs(transport, 2).run(multiply, 1100)[1]
     assert not jobs(transport, 2).run(multiply, 100)[1]

@@ -49,7 +49,6 @@ class Traffic:
     """Totals since the start of the process."""
 
     sent: int = 0  # bytes
-    received: int = 0
     waited: float = 0  # seconds
 
 
@@ -81,7 +80,6 @@ def send(transport: Transport, block: NDArray[Any], peer: int, after: Transfer |
 
 def receive(transport: Transport, block: NDArray[Any], peer: int) -> Transfer:
     """Begin to fill a block with the next that another rank sends."""
-    traffic.received += block.nbytes
     return _post(transport, transport.receive, block, peer)
 
 

@@ -19,7 +19,7 @@ def both_products(a, b):
 def assert_within_promise_and_bound(a, b, ours, peer):
     ours, peer = families.largest_ratios(a, b, ours, peer)
     assert families.keeps_promise(ours, peer), (ours, peer)
-    assert ours <= guard.error_bound(a.shape[1])
+    assert ours <= families.split_error_bound(a.shape[1])
 
 
 @pytest.mark.parametrize("k", [plan.MIN_DEPTH, 4100])

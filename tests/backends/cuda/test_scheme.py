@@ -68,7 +68,7 @@ def admitted(a, b):
 def assert_within_promise_and_bound(a, b, capability):
     ours, peer = families.largest_ratios(a, b, split_product(a, b, capability), classical_product(a, b))
     assert families.keeps_promise(ours, peer), (ours, peer)
-    assert ours <= guard.error_bound(a.shape[1])
+    assert ours <= families.split_error_bound(a.shape[1])
 
 
 @pytest.mark.parametrize("capability", plan.TILINGS)

@@ -1,5 +1,1 @@
-"""The CUDA back end; `products` holds its entry points. Only `plan` and `guard` work without PyTorch and Triton."""
-
-from tilewright.machine.devices import DeviceError
-
-__all__ = ["DeviceError"]
+"""The CUDA back end. Only `plan`, `guard` and `inventory` work without PyTorch and Triton."""

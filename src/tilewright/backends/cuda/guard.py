@@ -47,8 +47,3 @@ def admits(a: Survey, b: Survey, k: int) -> bool:
     """Whether no term can weigh more than 1 / TERMS of its entry, whichever row meets whichever column."""
     angle = a.angle + b.angle
     return angle < math.pi / 2 and k * math.cos(angle) ** 2 >= TERMS * a.peak * b.peak * (1 + SLACK)
-
-
-def error_bound(k: int) -> float:
-    """The most that |c - exact| / (eps * |a| . |b|) can be for admitted operands. docs/gpu.md derives it."""
-    return 27 + k / 50

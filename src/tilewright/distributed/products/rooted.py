@@ -44,7 +44,7 @@ def nominal_link() -> float:
     return float(text) * 1e9 / 8
 
 
-def multiply(group: Group, a: Any, b: Any, costs: Costs | None = None) -> Any:
+def multiply(group: Group, a: Any, b: Any) -> Any:
     """`a @ b` on rank 0, and None on the others, whose arguments are ignored."""
     operands: list[NDArray[Any]] = []
 
@@ -55,7 +55,7 @@ def multiply(group: Group, a: Any, b: Any, costs: Costs | None = None) -> Any:
         return nominal_rate(), nominal_link(), Space.of(*(Form(x.shape, x.dtype) for x in operands))
 
     rates, (link, *_), (space, *_) = zip(*group.agree("matmul from the root", describe), strict=True)
-    plan = shares.plan(space, group.size, costs or Costs(rates[0], min(rates[1:] or rates), link))
+    plan = shares.plan(space, group.size, Costs(rates[0], min(rates[1:] or rates), link))
     c = _shared(group, plan, operands) if plan.panels else _alone(group, operands)
     foreign = [] if group.rank else [x for x in (a, b) if dlpack.is_foreign(x)]
     return dlpack.like(foreign[0], np.asarray(c)) if foreign else c

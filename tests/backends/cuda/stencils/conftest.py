@@ -26,10 +26,10 @@ def replanned(monkeypatch):
     def change(**values):
         for name, value in values.items():
             monkeypatch.setattr(plan, name, value)
-        launch.forget()
+        launch._prepare.cache_clear()
 
     yield change
-    launch.forget()
+    launch._prepare.cache_clear()
 
 
 @pytest.fixture

@@ -55,6 +55,6 @@ def test_explain_shows_the_kernels_code_and_leaves_the_output(place, monkeypatch
     x, y, texts, real = place(np.zeros((9, 9))), place(np.ones((9, 9))), [], launch.source
     monkeypatch.setattr(dlpack, "gpu_index", lambda x: 0)
     monkeypatch.setattr(launch, "source", lambda *arguments: texts.append(real(*arguments)) or texts[-1])
-    launch.forget(), launch.kernel.cache_clear()
+    launch._prepare.cache_clear(), launch.kernel.cache_clear()
     assert [tw.explain(shift, x, y).code()] == texts
     assert not x.any()

@@ -44,6 +44,6 @@ def tiny_tiles(monkeypatch):
     monkeypatch.setattr(plan, "CPU_TILES", {1: (50,), 2: (3, 50), 3: (2, 3, 24)})
     monkeypatch.setattr(plan, "GPU_TILES", {1: (32,), 2: (4, 16), 3: (4, 4, 16)})
     monkeypatch.setattr(plan, "GPU_ITEMS", 16)
-    launch.forget()
+    launch._prepare.cache_clear()
     yield
-    launch.forget()
+    launch._prepare.cache_clear()

@@ -1,4 +1,4 @@
-"""Stencils of host arrays: the GPU as a `sweeps.hosted.Sweeper`."""
+"""Stencils of host arrays: the GPU as a `hosted.Sweeper`."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -102,8 +102,3 @@ def finish(form: Form, parts: Tensor | None) -> tuple[float, ...]:
         return tuple([IDENTITIES[kind] for kind, _ in form.reductions])
     totals = [_FINISH[kind](row) for (kind, _), row in zip(form.reductions, parts, strict=True)]
     return tuple([total.item() for total in totals])
-
-
-def forget() -> None:
-    """Plan every sweep anew, after a change to the tables in `plan`."""
-    _prepare.cache_clear()

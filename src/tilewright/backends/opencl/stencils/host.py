@@ -29,7 +29,7 @@ def _map(queue: cl.CommandQueue, grid: Grid, flags: int, is_blocking: bool) -> A
 
 
 class Sweeper:
-    """An OpenCL device as a `sweeps.hosted.Sweeper`, on the calling thread's queues."""
+    """An OpenCL device as a `hosted.Sweeper`, on the calling thread's queues."""
 
     def __init__(self, name: str) -> None:
         self.kernels, self.copies = runtime.queues(name)

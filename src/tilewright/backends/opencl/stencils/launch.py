@@ -103,11 +103,6 @@ def copy(queue: cl.CommandQueue, x: Array) -> Array:
     return result
 
 
-def forget() -> None:
-    """Plan every sweep anew, after a change to the tables in `plan`."""
-    _prepare.cache_clear()
-
-
 def _strides(x: Array) -> Shape:
     return tuple([step // x.dtype.itemsize for step in x.strides])
 

@@ -36,7 +36,7 @@ def whole_numbers(shape, dtype, seed=0):
 
 
 def from_the_root(a, b):
-    with mock.patch.object(rooted, "Costs", lambda *nominal: EAGER):
+    with mock.patch.object(rooted, "Costs", return_value=EAGER):
         c = rooted.multiply(distributed.world, *((a, b) if distributed.rank == 0 else (None, None)))
     assert (c is None) == (distributed.rank > 0)
     return c

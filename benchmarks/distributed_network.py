@@ -23,7 +23,7 @@ import tilewright as tw
 from tilewright import distributed
 from tilewright.distributed import layout, transfers
 from tilewright.distributed.products import local, schedule, shares
-from tilewright.distributed.products.space import Form, Space, volume
+from tilewright.distributed.products.space import Operand, Space, volume
 from tilewright.measure.timing import timed
 
 SIDE, ROUNDS = 4096, 5
@@ -99,7 +99,7 @@ def on_a_rank():
 
 
 def cube(n):
-    return Space.of(*[Form((n, n), np.dtype("f4"))] * 2)
+    return Space.of(*[Operand((n, n), np.dtype("f4"))] * 2)
 
 
 def summa_seconds(n, ranks, costs):

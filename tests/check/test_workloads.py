@@ -61,8 +61,8 @@ def test_a_burn_in_sees_a_bit_flip_anywhere_in_its_memory(perform, monkeypatch):
 
 
 def test_a_run_that_is_longer_than_the_timeout_has_not_hung():
-    measuring = children.Child(patience=0.01)
-    measuring.return_(Order(RESULTS["product/float32/64"], seconds=60))
+    measuring = children.Child(timeout=0.01)
+    measuring.start(Order(RESULTS["product/float32/64"], seconds=60))
     time.sleep(0.02)
     news = measuring.news()
     measuring.end()

@@ -129,8 +129,8 @@ def test_a_fault_a_missing_device_and_a_floor_each_show(tmp_path):
 def test_a_crash_and_a_hang_each_cost_one_result(tmp_path):
     no_core = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0))}
     # The timeout passes at once for a child that is stopped, and for no other, however slow the machine is.
-    patience = "property(lambda c: 0 if psutil.Process(c._process.pid).status() == 'stopped' else 60, lambda *_: None)"
-    program = hurried(f"children.Child._patience = {patience}")
+    timeout = "property(lambda c: 0 if psutil.Process(c._process.pid).status() == 'stopped' else 60, lambda *_: None)"
+    program = hurried(f"children.Child._timeout = {timeout}")
     with checking(tmp_path, "workloads = ['product', 'core']\nrepeats = 1", program=program, **no_core) as process:
         (first := next_child(process)).send_signal(signal.SIGSEGV)
         (second := next_child(process, [first])).suspend()

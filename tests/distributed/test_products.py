@@ -8,7 +8,7 @@ import tilewright as tw
 from tilewright import distributed
 from tilewright.distributed import transfers
 from tilewright.distributed.products import local, rooted, schedule, shares
-from tilewright.distributed.products.space import Form, Space
+from tilewright.distributed.products.space import Operand, Space
 
 # Arithmetic so slow, and pieces so thin, that the smallest product is shared out in many.
 EAGER = shares.Costs(root_rate=1e3, worker_rate=1e3, link=1e5, latency=0, thinnest=3)
@@ -53,7 +53,7 @@ def assert_same_as_numpy(product, a, b):
 
 
 def space_of(a, b, dtype="f4"):
-    return Space.of(Form(a, np.dtype(dtype)), Form(b, np.dtype(dtype)))
+    return Space.of(Operand(a, np.dtype(dtype)), Operand(b, np.dtype(dtype)))
 
 
 @pytest.fixture(params=[from_the_root, resident])

@@ -58,7 +58,7 @@ def test_one_rivals_spinning_threads_do_not_slow_the_next(clock):
 
 def test_a_thread_that_never_rests_does_not_stop_the_timing(clock):
     clock.busy_until = 1000
-    timing.wait_for_quiet(patience=2)
+    timing.wait_for_quiet(timeout=2)
     assert clock.now == pytest.approx(2, abs=0.1)
 
 

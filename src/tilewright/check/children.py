@@ -18,8 +18,8 @@ _DYING_SECONDS = 2  # One that is stuck in a driver may never go.
 
 
 class Child:
-    def __init__(self, patience: float) -> None:
-        self._patience, self._output = patience, os.memfd_create("output")
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._output = timeout, os.memfd_create("output")
         self.connection, theirs = Pipe()
         launch.claim()
         affinity.unpin()  # The child inherits this thread's cores.
@@ -42,7 +42,7 @@ class Child:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
 
-    def return_(self, order: Order) -> None:
+    def start(self, order: Order) -> None:
         # Only a burn-in gives signs of life while it is timed.
         self.order, self._heard = order, time.monotonic() + (0 if order.result.kind == "burn-in" else order.seconds)
         with suppress(OSError):  # If it is dead already, `news` will say how.
@@ -51,8 +51,8 @@ class Child:
     def news(self) -> Run | Reading | None:
         """Never waits. A `Run` ends the order."""
         if not self.connection.poll():
-            is_hung = time.monotonic() - self._heard > self._patience
-            return Run("failed", f"hung: no answer in {self._patience:g} s") if is_hung else None
+            is_hung = time.monotonic() - self._heard > self._timeout
+            return Run("failed", f"hung: no answer in {self._timeout:g} s") if is_hung else None
         try:
             message: tuple[Run, float] | Reading | None = self.connection.recv()
         except (EOFError, OSError):

@@ -34,9 +34,9 @@ class _Watchdog:
         threading.Thread(target=self._watch, daemon=True).start()
 
     @contextmanager
-    def over(self, name: str, patience: float, results: list[Result] | None = None) -> Iterator[None]:
+    def over(self, name: str, timeout: float, results: list[Result] | None = None) -> Iterator[None]:
         """The record is the watchdog's inside this block."""
-        self._step = name, patience, time.monotonic(), results or []
+        self._step = name, timeout, time.monotonic(), results or []
         try:
             yield
         finally:
@@ -49,12 +49,12 @@ class _Watchdog:
             with self._lock:
                 if not self._step:
                     continue
-                name, patience, began, results = self._step
+                name, timeout, began, results = self._step
                 record = self._session.record
-                if not record.stopped_by and time.monotonic() - began > patience:
-                    record.stopped_by = f"{name} hung for {patience:g} s"
+                if not record.stopped_by and time.monotonic() - began > timeout:
+                    record.stopped_by = f"{name} hung for {timeout:g} s"
                     for result in results:
-                        result.runs.append(Run("failed", f"hung: no answer in {patience:g} s"))
+                        result.runs.append(Run("failed", f"hung: no answer in {timeout:g} s"))
                 if record.stopped_by:
                     self._end()
 
@@ -80,10 +80,10 @@ def run(
     except (ValueError, OSError) as error:
         refusal = error
     session = Session(request, lambda text: say(f"{socket.gethostname()}: {text}"))
-    watchdog, patience = _Watchdog(session, show), max(request.suite.timeout, _LEAST_JOINING_SECONDS)
+    watchdog, timeout = _Watchdog(session, show), max(request.suite.timeout, _LEAST_JOINING_SECONDS)
     # MPI_Init holds the GIL, which stops this watchdog. The job's own limit then ends it, though with no record.
-    os.environ.setdefault("TILEWRIGHT_JOIN_SECONDS", str(math.ceil(min(patience, 1e6)) + 10))
-    with watchdog.over("joining the job", patience):
+    os.environ.setdefault("TILEWRIGHT_JOIN_SECONDS", str(math.ceil(min(timeout, 1e6)) + 10))
+    with watchdog.over("joining the job", timeout):
         try:
             from tilewright.distributed import placement
             from tilewright.distributed.groups import world
@@ -101,7 +101,7 @@ def run(
 
     with session.hearing_signals():
         with _all_cores(frozenset().union(*(places[rank].cores for rank in fellows))):
-            _in_turn(session, watchdog, fellows, lambda: session.prepare(world.size), "the start", 2 * patience)
+            _in_turn(session, watchdog, fellows, lambda: session.prepare(world.size), "the start", 2 * timeout)
             if leads:
                 session.say(f"checking for {len(fellows)} of {world.size} ranks")
             lateness = request.suite.timeout * len({result.kind for result in session.record.results})
@@ -113,7 +113,7 @@ def run(
             session.finish()
             show(session)
         watchdog.leads = False
-        with watchdog.over("the end", patience):
+        with watchdog.over("the end", timeout):
             return worst(world.share(verdict(session.record) if leads else Verdict.PASSED))
 
 
@@ -132,7 +132,7 @@ def _all_cores(of_the_host: frozenset[int]) -> Iterator[None]:
 
 
 def _in_turn(
-    session: Session, watchdog: _Watchdog, fellows: list[int], work: Callable[[], None], awaited: str, patience: float
+    session: Session, watchdog: _Watchdog, fellows: list[int], work: Callable[[], None], awaited: str, timeout: float
 ) -> None:
     """Each leader works while its fellows sleep, and then all meet. An error of one is raised on all."""
     from tilewright.distributed import transfers
@@ -142,7 +142,7 @@ def _in_turn(
     deferred, token = Deferred(), np.zeros(1)
     if world.rank == fellows[0]:
         deferred.run(work)
-        with watchdog.over(f"the wait for {awaited}", patience + session.elapsed):
+        with watchdog.over(f"the wait for {awaited}", timeout + session.elapsed):
             transfers.wait([world.send(token, rank) for rank in fellows[1:]])
             world.agree("check", deferred.outcome)
         return

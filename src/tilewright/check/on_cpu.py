@@ -11,7 +11,7 @@ from tilewright.bench import of_stencils
 from tilewright.bench.trials import BEYOND_ROUNDING
 from tilewright.check.plan import STENCILS
 from tilewright.check.results.record import Run
-from tilewright.check.sampling import Order, repeat, samples, taken
+from tilewright.check.sampling import Order, copy_and_erase, repeat, samples
 from tilewright.machine.processor import this_processor
 from tilewright.stencils import index, stencil
 
@@ -23,7 +23,9 @@ def peak(order: Order) -> Run:
     isa, dtype = this_processor().instruction_set(result.parameters["isa"]), np.dtype(result.parameters["dtype"])
     spin, operations, totals, _ = workload = peak_workload(isa, dtype, threads)
     result.work = operations / 1e9
-    return repeat(order, spin, lambda: taken(totals), workload.is_right, "the sums of the multiply-adds are wrong")
+    return repeat(
+        order, spin, lambda: copy_and_erase(totals), workload.is_right, "the sums of the multiply-adds are wrong"
+    )
 
 
 @stencil
@@ -57,7 +59,7 @@ def product(order: Order) -> Run:
     if order.result.core is not None:
         os.sched_setaffinity(0, {order.result.core})
     trial = order.trial()
-    return repeat(order, trial.run, lambda: taken(trial.c), trial.is_right, BEYOND_ROUNDING)
+    return repeat(order, trial.run, lambda: copy_and_erase(trial.c), trial.is_right, BEYOND_ROUNDING)
 
 
 def steps(order: Order) -> Run:
@@ -71,7 +73,7 @@ def steps(order: Order) -> Run:
         last["grid"] = ours.iterate(start, steps=count).grid
 
     is_right = functools.partial(of_stencils.steps_are_right, function, start, count)
-    return repeat(order, call, lambda: taken(last.pop("grid")), is_right, "the grid differs from NumPy's")
+    return repeat(order, call, lambda: copy_and_erase(last.pop("grid")), is_right, "the grid differs from NumPy's")
 
 
 WORKLOADS = {"peak": peak, "bandwidth": bandwidth, "stencil": steps} | dict.fromkeys(

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.backends import registry
 from tilewright.bench.trials import BEYOND_ROUNDING
 from tilewright.check.results.record import Run
-from tilewright.check.sampling import Order, expect_same, repeat, taken
+from tilewright.check.sampling import Order, copy_and_erase, expect_same, repeat
 from tilewright.measure.timing import time_rounds, timed
 
 _MOST_SAMPLES = 16
@@ -32,11 +32,11 @@ def product(order: Order) -> Run:
 
     def compared() -> dict[str, float]:
         seconds = once()
-        expect_same(taken(c), verified)
+        expect_same(copy_and_erase(c), verified)
         return seconds
 
     once()
-    order.verify(verified := taken(c), trial.is_right, BEYOND_ROUNDING)
+    order.verify(verified := copy_and_erase(c), trial.is_right, BEYOND_ROUNDING)
     timings = time_rounds(compared, seconds=order.seconds, most_rounds=_MOST_SAMPLES)
     phases = {name: list(timing.samples) for name, timing in timings.items()}
     return Run("verified", samples=phases["kernel"], phases=phases)
@@ -56,9 +56,11 @@ def transfer(order: Order) -> Run:
 
     def fetch() -> np.ndarray:
         copy_out()
-        return taken(back)
+        return copy_and_erase(back)
 
-    call, take = (copy_in, fetch) if order.result.parameters["direction"] == "in" else (copy_out, lambda: taken(back))
+    call, take = (
+        (copy_in, fetch) if order.result.parameters["direction"] == "in" else (copy_out, lambda: copy_and_erase(back))
+    )
     return repeat(order, call, take, lambda values: np.array_equal(values, sent), "the data came back changed")
 
 

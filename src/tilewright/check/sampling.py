@@ -75,7 +75,7 @@ def repeat(
     return Run("verified", samples=samples(order, call, lambda: expect_same(take(), verified)))
 
 
-def taken(values: np.ndarray) -> np.ndarray:
+def copy_and_erase(values: np.ndarray) -> np.ndarray:
     copy = values.copy()
     values.fill(np.nan)
     return copy

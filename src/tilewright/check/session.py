@@ -160,7 +160,7 @@ class Session:
             with ExitStack() as block:
                 block.callback((child := Child(self.suite.timeout)).end)
                 while waiting and not self.record.stopped_by:
-                    child.return_(self.order(result := waiting.pop(), len(family)))
+                    child.start(self.order(result := waiting.pop(), len(family)))
                     for _, run in self._news([child]):
                         assert isinstance(run, Run)
                         self.add(result, run)
@@ -188,7 +188,7 @@ class Session:
             for result in results:
                 children.append(child := Child(self.suite.timeout))
                 block.callback(child.end)
-                child.return_(self.order(result))
+                child.start(self.order(result))
             for result, news in self._news(children):
                 run = result.runs.pop() if result.runs else Run("verified")
                 if isinstance(news, Reading):

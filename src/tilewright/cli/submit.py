@@ -51,7 +51,7 @@ def submit(
     from tilewright.check.results.verdict import Verdict
     from tilewright.check.schedulers import choice, submission, waiting
     from tilewright.check.schedulers import hosts as host_lists
-    from tilewright.check.schedulers.jobs import Order
+    from tilewright.check.schedulers.jobs import JobSpec
 
     with refusing_bad_input():
         if timeout is not None and not timeout > 0:
@@ -68,7 +68,7 @@ def submit(
         if retry:
             plan = submission.retry(output, names, lambda order: dataclasses.replace(order, **given))
         else:
-            plan = submission.fresh(output, names, Order(choice.choose(scheduler), **given), dry_run)
+            plan = submission.fresh(output, names, JobSpec(choice.choose(scheduler), **given), dry_run)
         if dry_run:
             if plan.unanswered:
                 print_lines(f"The scheduler gave no list of nodes, so these are unchecked: {plan.unanswered}", err=True)

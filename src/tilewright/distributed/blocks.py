@@ -34,14 +34,14 @@ class BlockedArray:
             lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
             if not lengths or min(lengths) < 0:
                 raise ValueError(f"{operation}: a shape needs at least one axis and no negative length, not {lengths}")
-            local = numbers(operation, block(layout.layout_of(lengths, group.size).region(group.rank)))
+            local = numeric_array(operation, block(layout.layout_of(lengths, group.size).region(group.rank)))
             return cls(group, lengths, local), (lengths, local.dtype)
 
         array: Self
         array, forms = group.prepare(operation, make)
         shapes, dtypes = zip(*forms, strict=True)
-        alike(operation, "the shape", shapes)
-        alike(operation, "the dtype", dtypes)
+        require_same(operation, "the shape", shapes)
+        require_same(operation, "the dtype", dtypes)
         return array
 
     @property
@@ -86,7 +86,7 @@ class BlockedArray:
             return None if group.rank else np.empty(self.shape, self.dtype), (self.shape, self.dtype, self.origin)
 
         whole, arrays = group.prepare("gather", make)
-        alike("gather", "the array", arrays)
+        require_same("gather", "the array", arrays)
         with group.moving("gather"):
             if whole is None:
                 transfers.wait([group.send(self.local, 0)])
@@ -99,7 +99,7 @@ class BlockedArray:
         return whole
 
 
-def alike(operation: str, what: str, values: Sequence[Any]) -> Any:
+def require_same(operation: str, what: str, values: Sequence[Any]) -> Any:
     """The value that every rank gave. Every rank has the same list, so all raise if one does."""
     for rank, value in enumerate(values):
         if value != values[0]:
@@ -107,7 +107,7 @@ def alike(operation: str, what: str, values: Sequence[Any]) -> Any:
     return values[0]
 
 
-def numbers(operation: str, x: Any) -> NDArray[Any]:
+def numeric_array(operation: str, x: Any) -> NDArray[Any]:
     """A user's array in a form that can travel."""
     if x is None:
         raise TypeError(f"{operation}: rank 0 must pass an array, not None")

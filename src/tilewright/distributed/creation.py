@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tilewright.distributed import layout, transfers
 from tilewright.distributed.array import DistributedArray
-from tilewright.distributed.blocks import alike, numbers
+from tilewright.distributed.blocks import numeric_array, require_same
 from tilewright.distributed.groups import group_of
 from tilewright.distributed.layout import Region
 from tilewright.machine import storage
@@ -28,7 +28,7 @@ def scatter(a: Any, *, comm: Any = None) -> DistributedArray:
         nonlocal a
         if group.rank:
             return None
-        a = numbers("scatter", a)
+        a = numeric_array("scatter", a)
         return a.shape, a.dtype
 
     shape, dtype = group.agree("scatter", describe)[0]
@@ -77,7 +77,7 @@ def load(path: str | os.PathLike[str], *, comm: Any = None) -> DistributedArray:
         return mapped, (os.fspath(path), mapped.shape)
 
     whole, files = group.prepare("load", open_file)
-    alike("load", "the path and shape", files)
+    require_same("load", "the path and shape", files)
     native = whole.dtype.newbyteorder("=")
     return DistributedArray.created(
         "load", group, whole.shape, lambda region: whole[layout.slices(region)].astype(native, order="C")

@@ -36,7 +36,7 @@ def join() -> Group:
     if not launch.ranks() and not launch.size_is_hidden():
         return Group(Alone())
     atexit.register(_fail_loudly, os.getpid())
-    with _patience():
+    with _joining_timeout():
         world = watched(launchers.start())
     atexit.unregister(_fail_loudly)
     return world
@@ -54,7 +54,7 @@ def watched(transport: Transport) -> Group:
 
 
 @contextmanager
-def _patience() -> Iterator[None]:
+def _joining_timeout() -> Iterator[None]:
     """MPICH waits for ever for a rank that has exited without joining."""
     seconds = os.environ.get("TILEWRIGHT_JOIN_SECONDS", "").strip() or _JOIN_SECONDS
     if not seconds.isdecimal() or not 0 < int(seconds) < 10**9:

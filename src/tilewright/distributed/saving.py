@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.distributed.blocks import BlockedArray, alike
+from tilewright.distributed.blocks import BlockedArray, require_same
 from tilewright.machine import storage
 
 
@@ -18,8 +18,8 @@ def save(array: BlockedArray, path: str | os.PathLike[str]) -> None:
     paths, arrays = zip(
         *group.agree("save", lambda: (os.fspath(path), (array.shape, array.dtype, array.origin))), strict=True
     )
-    alike("save", "the path", paths)
-    alike("save", "the array", arrays)
+    require_same("save", "the path", paths)
+    require_same("save", "the array", arrays)
     target = Path(path)
     with ExitStack() as draft:
 

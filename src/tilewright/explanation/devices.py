@@ -39,13 +39,13 @@ def product(kind: str, heard: Heard) -> Explanation:
 
 def stencil(kind: str, work: Sweep | Iteration) -> Explanation:
     """One step shows the plan of all."""
-    backend = work.backend
+    runner = work.runner
     with listening() as heard:
         if isinstance(work, Sweep):
             shape = work.inputs[0].shape if work.inputs else work.outputs[0].shape
-            backend.sweep(work.form, work.inputs, list(map(_stand_in, work.outputs)), work.scalars, work.step)
+            runner.sweep(work.form, work.inputs, list(map(_stand_in, work.outputs)), work.scalars, work.step)
         else:
-            shape, evolution = work.grids[0].shape, backend.evolve(work.form, work.grids, work.fixed, work.scalars)
+            shape, evolution = work.grids[0].shape, runner.evolve(work.form, work.grids, work.fixed, work.scalars)
             evolution.advance(work.schedule.first_step, 1)
             evolution.grids()
     if kind not in _STENCILS:

@@ -12,7 +12,7 @@ from tilewright.measure.display import counted
 from tilewright.measure.shapes import spell
 from tilewright.stencils.arguments import is_array
 from tilewright.stencils.stencil import Stencil
-from tilewright.stencils.work import Iteration, Local, Prepare, Sweep, spread_among
+from tilewright.stencils.work import Iteration, Local, Prepare, Sweep, distributed_among
 
 
 class _Explained(Exception):
@@ -24,7 +24,7 @@ class _Taker:
     """Stands in a call for one of its arrays."""
 
     array: Any
-    spread: Any  # a distributed array of the call, or None
+    distributed: Any  # a distributed array of the call, or None
 
     def __stencil_sweep__(self, prepare: Prepare[Sweep]) -> NoReturn:
         self._explain(prepare, iterates=False)
@@ -45,16 +45,16 @@ class _Taker:
         def describe_given(work: Sweep | Iteration) -> Explanation:
             return _describe(work, given)
 
-        if self.spread is not None:
-            raise _Explained(self.spread.__stencil_explain__(unwrapping, iterates, describe_given))
+        if self.distributed is not None:
+            raise _Explained(self.distributed.__stencil_explain__(unwrapping, iterates, describe_given))
         raise _Explained(describe_given(unwrapping(lambda name, value: dlpack.untracked(value))))
 
 
 def explain(stencil: Stencil, values: Sequence[Any], keywords: dict[str, Any]) -> Explanation:
-    spread = spread_among((*values, *keywords.values()))
+    distributed = distributed_among((*values, *keywords.values()))
 
     def taken(x: Any) -> Any:
-        return _Taker(x, spread) if is_array(x) or spread_among([x]) else x
+        return _Taker(x, distributed) if is_array(x) or distributed_among([x]) else x
 
     iterates = "steps" in keywords and not stencil.takes("steps")
     call: Callable[..., Any] = stencil.iterate if iterates else stencil
@@ -70,7 +70,7 @@ def _describe(work: Sweep | Iteration, given: dict[str, Any]) -> Explanation:
     """`given` has the arguments by name, as the call got them."""
     arrays = [*work.inputs, *work.outputs] if isinstance(work, Sweep) else [*work.grids, *work.fixed]
     shape, steps = tuple(arrays[0].shape), 1 if isinstance(work, Sweep) else work.schedule.steps
-    dtypes = "/".join(dict.fromkeys(work.backend.footprint(x).dtype.name for x in arrays))
+    dtypes = "/".join(dict.fromkeys(work.runner.footprint(x).dtype.name for x in arrays))
     if not steps or not math.prod(map(len, work.form.region(shape))):
         found = Explanation("", "any device", "nothing to compute", "no point is updated")
     elif (backend := registry.choose(*given.values())) is registry.CPU:
@@ -83,7 +83,7 @@ def _describe(work: Sweep | Iteration, given: dict[str, Any]) -> Explanation:
     names = [work.names[number] for number in work.traced.inputs] if isinstance(work, Sweep) else []
     copies, advice = [], []
     for name, array in zip(names, arrays, strict=False):
-        read, own = map(work.backend.footprint, (array, work.backend.view(given[name], False)))
+        read, own = map(work.runner.footprint, (array, work.runner.view(given[name], False)))
         if read.size and read.ctypes.data != own.ctypes.data:
             copies.append(
                 Copy("overlap", f"{name} is copied, since the sweep would overwrite it too soon", read.nbytes)

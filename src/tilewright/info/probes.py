@@ -10,7 +10,7 @@ from typing import Any
 from tilewright.backends import registry
 from tilewright.machine.devices import require_extra
 
-PATIENCE_SECONDS = 30  # GPUs that are not kept awake take seconds each to start
+TIMEOUT_SECONDS = 30  # GPUs that are not kept awake take seconds each to start
 
 
 def mpi() -> dict[str, Any]:
@@ -31,9 +31,9 @@ def run(name: str) -> Any:
         return []
     command = [sys.executable, "-P", "-c", f"import {__name__} as probes; probes._report({name!r})"]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE_SECONDS)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        raise RuntimeError(f"no answer in {PATIENCE_SECONDS} s") from None
+        raise RuntimeError(f"no answer in {TIMEOUT_SECONDS} s") from None
     if done.returncode < 0:
         raise RuntimeError(f"crashed: {signal.strsignal(-done.returncode)}")
     if done.returncode:

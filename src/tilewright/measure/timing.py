@@ -33,9 +33,9 @@ class Timing:
         return (high - low) / self.median
 
 
-def wait_for_quiet(patience: float = 1.0) -> None:
+def wait_for_quiet(timeout: float = 1.0) -> None:
     """Return once this process's other threads are idle. OpenBLAS's spin for about 0.1 s after each call."""
-    deadline = time.perf_counter() + patience
+    deadline = time.perf_counter() + timeout
     while time.perf_counter() < deadline:
         before = time.process_time()
         time.sleep(0.012)  # longer than a scheduler tick, at which other threads' time is booked

@@ -45,14 +45,14 @@ class Arguments:
                 given[number] = _other_array(names[number], value)
         if not given:
             raise TypeError("a stencil needs at least one array among its arguments")
-        self.backend = backend = registry.stencil_runner([*given.values()])
+        self.runner = runner = registry.stencil_runner([*given.values()])
         self.arrays: dict[int, Any] = {}
         self.footprints: dict[int, np.ndarray] = {}
         kinds: list[Kind] = []
         for number, value in enumerate(values):
             if number in given:
-                array = self.arrays[number] = backend.view(value, False)
-                footprint = self.footprints[number] = backend.footprint(array)
+                array = self.arrays[number] = runner.view(value, False)
+                footprint = self.footprints[number] = runner.footprint(array)
                 if footprint.dtype not in _DTYPES:
                     expected = "float32, float64, integers and booleans in native byte order"
                     raise TypeError(f"{names[number]} is {footprint.dtype}, and stencils read {expected}: use astype")
@@ -91,7 +91,7 @@ class Arguments:
             for other in traced.outputs[:place]:
                 if overlap(footprint, self.footprints[other]):
                     raise ValueError(f"{self.names[other]} and {name} are both written, and overlap: copy one of them")
-        return [self.backend.view(self.values[number], True) for number in traced.outputs]
+        return [self.runner.view(self.values[number], True) for number in traced.outputs]
 
     def inputs(self, traced: Traced) -> list[Any]:
         """The arrays to read, with a copy in place of any that the sweep would change before it is read."""
@@ -100,7 +100,7 @@ class Arguments:
             source, shifted = self.footprints[number], place in traced.form.shifted
             targets = (self.footprints[output] for output in traced.outputs)
             spoilt = any(overlap(source, target) and (shifted or not _same(source, target)) for target in targets)
-            inputs.append(self.backend.copy(self.arrays[number]) if spoilt else self.arrays[number])
+            inputs.append(self.runner.copy(self.arrays[number]) if spoilt else self.arrays[number])
         return inputs
 
 

@@ -21,7 +21,7 @@ from tilewright.stencils.numbers import promote_changing_numbers
 from tilewright.stencils.terms import warn
 from tilewright.stencils.tracing import Kind, Traced, trace
 from tilewright.stencils.watching import Watch, random_states
-from tilewright.stencils.work import Iteration, Local, Sweep, spread_among
+from tilewright.stencils.work import Iteration, Local, Sweep, distributed_among
 
 _MANY_FORMS = 32
 _FIRST_RETRACES = 16  # Even a fair coin, tossed in the function, shows itself in so many.
@@ -65,29 +65,30 @@ class Stencil:
                 step = 0 if "step" in self._names else whole_number("step", keywords.pop("step", 0), 0)
                 values = self._bind(values, keywords)
             except (TypeError, ValueError) as error:
-                if spread := spread_among((*values, *keywords.values())):  # The other processes must hear of it.
-                    spread.__stencil_sweep__(functools.partial(_refuse, error))
+                # The other processes must hear of the error.
+                if distributed := distributed_among((*values, *keywords.values())):
+                    distributed.__stencil_sweep__(functools.partial(_refuse, error))
                 raise
         if self._replay and not step:
             watch, traced, replay = self._replay
             if watch.unchanged() and (reductions := replay(values + traced.numbers)) is not None:
                 return traced.result(reductions)
-        if spread := spread_among(values):
-            return spread.__stencil_sweep__(functools.partial(self._sweep, values, step))
+        if distributed := distributed_among(values):
+            return distributed.__stencil_sweep__(functools.partial(self._sweep, values, step))
         arguments = Arguments(self._names, values)
         watch, traced = self._traced(arguments)
         outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
         arrays = inputs + outputs
-        reductions = arguments.backend.sweep(traced.form, inputs, outputs, arguments.scalars(traced), step)
-        if hasattr(arguments.backend, "record") and watch.complete and not step:
-            self._record(cast(ReplayingRunner, arguments.backend), watch, traced, values, arrays)
+        reductions = arguments.runner.sweep(traced.form, inputs, outputs, arguments.scalars(traced), step)
+        if hasattr(arguments.runner, "record") and watch.complete and not step:
+            self._record(cast(ReplayingRunner, arguments.runner), watch, traced, values, arrays)
         return traced.result(reductions)
 
     def _sweep(self, values: Sequence[Any], step: int, local: Local) -> Sweep:
         arguments = Arguments(self._names, list(map(local, self._names, values)))
         _, traced = self._traced(arguments)
         outputs, inputs = arguments.outputs(traced), arguments.inputs(traced)
-        return Sweep(self._names, traced, arguments.backend, arguments.scalars(traced), inputs, outputs, step)
+        return Sweep(self._names, traced, arguments.runner, arguments.scalars(traced), inputs, outputs, step)
 
     def _record(
         self, runner: ReplayingRunner, watch: Watch, traced: Traced, values: Sequence[Any], arrays: Sequence[Any]
@@ -148,13 +149,13 @@ class Stencil:
                 scheme = traced.schemes[evolving] = self._scheme(traced, arguments.kinds, evolving)
             inputs = [arguments.arrays[number] for number in scheme.inputs]
             start, fixed, scalars = inputs[: len(grids)], inputs[len(grids) :], arguments.scalars(traced)
-            return Iteration(self._names, scheme, arguments.backend, scalars, start, fixed, schedule, progress)
+            return Iteration(self._names, scheme, arguments.runner, scalars, start, fixed, schedule, progress)
 
-        if spread := spread_among((*grids, *others.values())):
-            work, evolution = spread.__stencil_iterate__(prepare)
+        if distributed := distributed_among((*grids, *others.values())):
+            work, evolution = distributed.__stencil_iterate__(prepare)
         else:
             work = prepare(None)
-            evolution = work.backend.evolve(work.form, work.grids, work.fixed, work.scalars)
+            evolution = work.runner.evolve(work.form, work.grids, work.fixed, work.scalars)
         if steps and work.form.reductions:
             self._require_residual(work.form, grids[0].shape, is_compared=tol is not None)
         if work.progress:

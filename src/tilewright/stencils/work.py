@@ -24,7 +24,7 @@ def _test_on_demand(grids: Sequence[Any]) -> Callable[[], bool]:
 class _Call:
     names: Sequence[str]
     traced: Traced
-    backend: StencilRunner
+    runner: StencilRunner
     scalars: Sequence[float]
 
     @property
@@ -48,7 +48,7 @@ class Iteration(_Call):
     finiteness: Callable[[Sequence[Any]], Callable[[], bool]] = _test_on_demand
 
 
-class Spread(Protocol):
+class Distributed(Protocol):
     """An array that takes over any call that it is passed to, before the call is checked."""
 
     def __stencil_sweep__(self, prepare: Prepare[Sweep]) -> Any:
@@ -57,7 +57,7 @@ class Spread(Protocol):
     def __stencil_iterate__(self, prepare: Prepare[Iteration]) -> tuple[Iteration, Evolution]: ...
 
 
-def spread_among(values: Iterable[Any]) -> Spread | None:
+def distributed_among(values: Iterable[Any]) -> Distributed | None:
     for value in values:
         if hasattr(value, "__stencil_sweep__"):
             return value  # type: ignore[no-any-return]

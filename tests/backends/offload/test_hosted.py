@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.backends import registry
-from tilewright.backends.offload.stencils.hosted import Hosted
+from tilewright.backends.offload.stencils.hosted import CopyingRunner
 from tilewright.bench.of_stencils import _Interior, sweep, sweep_is_right
 
 
@@ -59,7 +59,7 @@ class LazySweeper:
 
 
 def stream(monkeypatch, device):
-    monkeypatch.setattr(registry, "stencil_runner", lambda arrays: Hosted(device))
+    monkeypatch.setattr(registry, "stencil_runner", lambda arrays: CopyingRunner(device))
     assert sweep_is_right(tw.stencil(sweep), *np.random.default_rng(0).random((2, 100)))
     return device
 

@@ -79,7 +79,7 @@ def test_a_thread_that_starts_during_the_set_up_counts_once(monkeypatch):
 def test_threads_that_never_stop_starting_give_a_reason(monkeypatch):
     listings = iter([{0}, {0, 1}])
     monkeypatch.setattr(kernel, "threads", lambda: next(listings))
-    monkeypatch.setattr(counters, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(counters, "_TIMEOUT_SECONDS", 0)
     with tw.counters("page-faults") as counts:
         pass
     assert (counts["page-faults"], counts.reasons) == (None, {"page-faults": reasons.RESTLESS})

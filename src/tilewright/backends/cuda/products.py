@@ -17,7 +17,7 @@ with naming_the_extra("cuda"):
 
     from tilewright.backends.cuda import arrays, cublas, host, profiling, resident
 
-_OFFER = contract.Offer("a GPU", resident.DTYPES)
+_SUPPORTED = contract.SupportedDtypes("a GPU", resident.DTYPES)
 
 
 def matmul(a: Any, b: Any, out: Any, settings: Settings, **keywords: Any) -> Any:
@@ -27,12 +27,12 @@ def matmul(a: Any, b: Any, out: Any, settings: Settings, **keywords: Any) -> Any
             return cublas.at_full_precision(torch.matmul, a, b)
         with profiling.queued(a.device):
             return cublas.at_full_precision(torch.matmul, a, b)
-    return _dispatch(a, b, contract.only_output(out), Call.of_matmul(_OFFER, keywords), settings)
+    return _dispatch(a, b, contract.only_output(out), Call.of_matmul(_SUPPORTED, keywords), settings)
 
 
 def gemm(a: Any, b: Any, c: Any, alpha: complex, beta: complex, settings: Settings) -> Any:
     """c = alpha * a @ b + beta * c, in place. `tw.gemm` has checked alpha and beta."""
-    return _dispatch(a, b, c, Call.of_gemm(_OFFER, alpha, beta), settings)
+    return _dispatch(a, b, c, Call.of_gemm(_SUPPORTED, alpha, beta), settings)
 
 
 def _dispatch(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:

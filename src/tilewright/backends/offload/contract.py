@@ -17,7 +17,7 @@ class NotOfferedError(TypeError):
     """The device does not multiply in the dtype that the product needs."""
 
 
-class Offer(NamedTuple):
+class SupportedDtypes(NamedTuple):
     """The dtypes in which a back end multiplies, and what its messages call the device."""
 
     device: str
@@ -27,30 +27,30 @@ class Offer(NamedTuple):
 class Call(NamedTuple):
     """Everything about a product but its arrays."""
 
-    offer: Offer
+    supported: SupportedDtypes
     alpha: complex
     beta: complex
     dtype: Any = None
     casting: str = "same_kind"
 
     @classmethod
-    def of_matmul(cls, offer: Offer, keywords: dict[str, Any]) -> Self:
+    def of_matmul(cls, supported: SupportedDtypes, keywords: dict[str, Any]) -> Self:
         if keywords and (others := keywords.keys() - {"dtype", "casting"}):
             names = ", ".join(sorted(others))
-            raise TypeError(f"on {offer.device}, matmul takes the keywords out, dtype and casting, not {names}")
-        return cls(offer, 1, 0, **keywords)
+            raise TypeError(f"on {supported.device}, matmul takes the keywords out, dtype and casting, not {names}")
+        return cls(supported, 1, 0, **keywords)
 
     @classmethod
-    def of_gemm(cls, offer: Offer, alpha: complex, beta: complex) -> Self:
+    def of_gemm(cls, supported: SupportedDtypes, alpha: complex, beta: complex) -> Self:
         """`tw.gemm` has checked alpha and beta. They become Python numbers, and not bools."""
-        return cls(offer, +np.asarray(alpha).item(), +np.asarray(beta).item())
+        return cls(supported, +np.asarray(alpha).item(), +np.asarray(beta).item())
 
     def resolve(self, a: Any, b: Any, c: Any) -> tuple[Shape, str]:
         """The result's shape, and the name of the dtype to work in."""
         c_shape, c_dtype = (None, None) if c is None else (c.shape, c.dtype)
         inputs = (a.dtype, b.dtype) if self.beta == 0 else (a.dtype, b.dtype, c_dtype)
         factors: Any = type(self.alpha + self.beta)
-        dtype = _working_dtype(self.offer, inputs, factors, c_dtype, self.dtype, self.casting)
+        dtype = _working_dtype(self.supported, inputs, factors, c_dtype, self.dtype, self.casting)
         return result_shape(a.shape, b.shape, c_shape), dtype
 
 
@@ -84,7 +84,9 @@ def dtype_name(dtype: Any) -> str:
 
 
 @functools.cache
-def _working_dtype(offer: Offer, inputs: tuple[Any, ...], factors: Any, out: Any, dtype: Any, casting: Any) -> str:
+def _working_dtype(
+    supported: SupportedDtypes, inputs: tuple[Any, ...], factors: Any, out: Any, dtype: Any, casting: Any
+) -> str:
     """The dtype in which to multiply arrays of the dtypes `inputs`, scaled by Python numbers of the type `factors`."""
     if dtype is not None:
         name = dtype_name(dtype)
@@ -92,9 +94,11 @@ def _working_dtype(offer: Offer, inputs: tuple[Any, ...], factors: Any, out: Any
         name = "bfloat16"
     else:
         name = np.result_type(*map(_in_numpy, map(dtype_name, inputs)), factors()).name
-    if name not in offer.dtypes:
-        offered = ", ".join(offer.dtypes)
-        raise NotOfferedError(f"{offer.device} multiplies {offered}, not {name}: convert the operands, or use the CPU")
+    if name not in supported.dtypes:
+        offered = ", ".join(supported.dtypes)
+        raise NotOfferedError(
+            f"{supported.device} multiplies {offered}, not {name}: convert the operands, or use the CPU"
+        )
     for source, target in [(dtype_name(x), name) for x in inputs] + ([] if out is None else [(name, dtype_name(out))]):
         if not np.can_cast(_in_numpy(source), _in_numpy(target), casting):
             raise TypeError(f"cannot cast {source} to {target} under the rule {casting!r}")

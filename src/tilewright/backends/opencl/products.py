@@ -19,17 +19,17 @@ with naming_the_extra("opencl"):
     from tilewright.backends.opencl.launch import Chain
     from tilewright.backends.opencl.views import View
 
-_OFFER = contract.Offer("an OpenCL device", ("float32", "float64"))
+_SUPPORTED = contract.SupportedDtypes("an OpenCL device", ("float32", "float64"))
 
 
 def matmul(a: Any, b: Any, out: Any, settings: Settings, **keywords: Any) -> Any:
     """a @ b under numpy.matmul's contract. Of its keywords, `dtype` and `casting` apply."""
-    return _dispatch(a, b, contract.only_output(out), Call.of_matmul(_OFFER, keywords), settings)
+    return _dispatch(a, b, contract.only_output(out), Call.of_matmul(_SUPPORTED, keywords), settings)
 
 
 def gemm(a: Any, b: Any, c: Any, alpha: complex, beta: complex, settings: Settings) -> Any:
     """c = alpha * a @ b + beta * c, in place."""
-    return _dispatch(a, b, c, Call.of_gemm(_OFFER, alpha, beta), settings)
+    return _dispatch(a, b, c, Call.of_gemm(_SUPPORTED, alpha, beta), settings)
 
 
 def _dispatch(a: Any, b: Any, c: Any, call: Call, settings: Settings) -> Any:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 JOB_NAME = "tilewright"
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 # Most of these choose which jobs a command sees, and a job that squeue does not list has ended. The last makes
 # qsub pass over the #PBS lines, so that any host would answer for the one that they name.
 _UNWANTED_VARIABLES = ("SQUEUE_", "SINFO_", "SCANCEL_", "PBS_QSTAT_", "PBS_DPREFIX")
@@ -63,10 +63,10 @@ def run(*command: str, script: bytes = b"", folder: Path | None = None) -> subpr
     variables = {name: value for name, value in environ.items() if not name.startswith(_UNWANTED_VARIABLES)}
     try:
         return subprocess.run(
-            command, input=script, cwd=folder, env=variables, capture_output=True, timeout=PATIENCE_SECONDS
+            command, input=script, cwd=folder, env=variables, capture_output=True, timeout=TIMEOUT_SECONDS
         )
     except subprocess.TimeoutExpired:
-        raise TimeoutError(f"{command[0]} gave no answer in {PATIENCE_SECONDS} s") from None
+        raise TimeoutError(f"{command[0]} gave no answer in {TIMEOUT_SECONDS} s") from None
 
 
 def ask(*command: str, script: bytes = b"", folder: Path | None = None) -> str:

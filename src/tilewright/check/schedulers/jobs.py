@@ -20,7 +20,7 @@ _RUNS_IN_A_ROUND = 100  # on a host with eight GPUs
 
 
 @dataclass(frozen=True)
-class Order:
+class JobSpec:
     """All that a retry needs to ask again."""
 
     scheduler: str
@@ -39,7 +39,7 @@ class Order:
 @dataclass(eq=False)
 class Job:
     hosts: list[str]
-    order: Order
+    order: JobSpec
     id: str | None = None
     problem: str = ""  # why it was not submitted, or was given up
 
@@ -50,7 +50,7 @@ def minutes_for(suite: Suite) -> int:
     return 15 + math.ceil((suite.burn_seconds + timed + 5 * suite.timeout) / 60) + 2 * (suite.repeats or 0)
 
 
-def script(order: Order, nodes: Sequence[Node], folder: Path) -> str:
+def script(order: JobSpec, nodes: Sequence[Node], folder: Path) -> str:
     names = ",".join(node.name for node in nodes)
     check = [program("tilewright"), "check", f"--output={folder.absolute()}", f"--known-as={names}", *order.arguments]
     launcher = f"{quoted(*order.launcher) or order.system.launcher(len(nodes))} " if order.across else ""

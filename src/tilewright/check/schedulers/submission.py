@@ -13,7 +13,7 @@ from tilewright.check.results.folders import EARLIER
 from tilewright.check.results.verdict import Verdict, verdict
 from tilewright.check.schedulers import hosts, jobs
 from tilewright.check.schedulers.base import Node, ask
-from tilewright.check.schedulers.jobs import Job, Order
+from tilewright.check.schedulers.jobs import Job, JobSpec
 from tilewright.machine import storage
 
 
@@ -34,7 +34,7 @@ class Submission:
         log = self.folder.absolute() / jobs.LOGS / f"{job.hosts[0]}.log"
         return [*job.order.system.submitter(log), *job.order.options]
 
-    def add(self, order: Order, nodes: Sequence[Node]) -> None:
+    def add(self, order: JobSpec, nodes: Sequence[Node]) -> None:
         order.system.refuse_options(order.options)
         self.skipped += [Job([n.name], order, problem=f"not submitted: {n.trouble}") for n in nodes if n.trouble]
         ready = [node for node in nodes if not node.trouble]
@@ -44,7 +44,7 @@ class Submission:
             self.scripts[Job([node.name for node in group], order)] = jobs.script(order, group, self.folder)
 
 
-def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Submission:
+def fresh(folder: Path, names: Sequence[str], order: JobSpec, is_dry: bool) -> Submission:
     """A dry run works where the scheduler is not installed or does not answer, but then knows nothing of the nodes."""
     plan, earlier = Submission(folder), jobs.latest(folder)
     try:
@@ -67,7 +67,7 @@ def fresh(folder: Path, names: Sequence[str], order: Order, is_dry: bool) -> Sub
     return plan
 
 
-def retry(folder: Path, names: Sequence[str], amend: Callable[[Order], Order]) -> Submission:
+def retry(folder: Path, names: Sequence[str], amend: Callable[[JobSpec], JobSpec]) -> Submission:
     """For each host, or each one named, that has no job and has neither passed nor failed. A link needs a partner."""
     if not (earlier := jobs.latest(folder)):
         raise ValueError(f"nothing has been submitted with -o {folder}, so there is nothing to retry")

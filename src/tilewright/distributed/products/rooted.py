@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from tilewright import products, settings
 from tilewright.backends import dlpack, registry
 from tilewright.distributed import transfers
-from tilewright.distributed.blocks import numbers
+from tilewright.distributed.blocks import numeric_array
 from tilewright.distributed.group import Deferred, Group
 from tilewright.distributed.layout import Region
 from tilewright.distributed.products import local, shares
 from tilewright.distributed.products.local import Block
 from tilewright.distributed.products.shares import Costs, RootedPlan
-from tilewright.distributed.products.space import DEPTH, Face, Form, Space, narrowed, split, strips
+from tilewright.distributed.products.space import DEPTH, Face, Operand, Space, narrowed, split, strips
 from tilewright.distributed.transfers import Transfer
 from tilewright.machine import cores
 
@@ -51,8 +51,10 @@ def multiply(group: Group, a: Any, b: Any) -> Any:
     def describe() -> Any:
         if group.rank:
             return nominal_rate(), None, None
-        operands.extend(x if getattr(x, "dtype", None) is np.dtype(object) else numbers("matmul", x) for x in (a, b))
-        return nominal_rate(), nominal_link(), Space.of(*(Form(x.shape, x.dtype) for x in operands))
+        operands.extend(
+            x if getattr(x, "dtype", None) is np.dtype(object) else numeric_array("matmul", x) for x in (a, b)
+        )
+        return nominal_rate(), nominal_link(), Space.of(*(Operand(x.shape, x.dtype) for x in operands))
 
     rates, (link, *_), (space, *_) = zip(*group.agree("matmul from the root", describe), strict=True)
     plan = shares.plan(space, group.size, Costs(rates[0], min(rates[1:] or rates), link))

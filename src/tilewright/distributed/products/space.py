@@ -17,7 +17,7 @@ from tilewright.measure.shapes import Shape, product_shape
 DEPTH = -1  # the axis that is summed over
 
 
-class Form(NamedTuple):
+class Operand(NamedTuple):
     """What a plan needs to know of an operand."""
 
     shape: Shape
@@ -49,11 +49,11 @@ class Space:
     c: Face
 
     @classmethod
-    def of(cls, a: Form, b: Form) -> Self:
+    def of(cls, a: Operand, b: Operand) -> Self:
         shape = product_shape(a.shape, b.shape)
         stacked = max(len(a.shape), len(b.shape), 2) - 2
 
-        def face(x: Form, core: tuple[int, int]) -> Face:
+        def face(x: Operand, core: tuple[int, int]) -> Face:
             stack = zip(range(stacked - len(x.shape[:-2]), stacked), x.shape[:-2], strict=True)
             axes = (*(axis if length == shape[axis] else None for axis, length in stack), *core)
             return Face(x.shape, x.dtype, axes if len(x.shape) > 1 else (DEPTH,))

@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 
 from tilewright import products
 from tilewright.distributed import layout, transfers
-from tilewright.distributed.blocks import BlockedArray, alike
+from tilewright.distributed.blocks import BlockedArray, require_same
 from tilewright.distributed.group import Deferred, Group
 from tilewright.distributed.layout import Region
 from tilewright.distributed.products import local, schedule
 from tilewright.distributed.products.local import Block
 from tilewright.distributed.products.schedule import Schedule
-from tilewright.distributed.products.space import Face, Form, Space, volume
+from tilewright.distributed.products.space import Face, Operand, Space, volume
 from tilewright.distributed.transfers import Transfer
 
 
 def agreed(group: Group, a: Any, b: Any, refusal: str | None) -> tuple[Space, Block]:
     """The product's space and this rank's block of zeros for the result, once every rank's checks have passed."""
 
-    def make() -> tuple[tuple[Space, Block], tuple[Form, Form, str, str]]:
+    def make() -> tuple[tuple[Space, Block], tuple[Operand, Operand, str, str]]:
         if refusal:
             raise TypeError(refusal)
         for x in (a, b):
@@ -30,14 +30,14 @@ def agreed(group: Group, a: Any, b: Any, refusal: str | None) -> tuple[Space, Bl
                 raise TypeError(f"matmul: both operands must be distributed, but one is {kind}: scatter it first")
             if x.group is not group:
                 raise ValueError("matmul: the operands must be distributed over one and the same communicator")
-        forms = Form(a.shape, a.dtype), Form(b.shape, b.dtype)
-        space = Space.of(*forms)
+        described = Operand(a.shape, a.dtype), Operand(b.shape, b.dtype)
+        space = Space.of(*described)
         region = layout.layout_of(space.c.shape, group.size).region(group.rank) if space.c.shape else ()
-        return (space, Block(np.zeros(layout.extent(region), space.sums), region)), (*forms, a.origin, b.origin)
+        return (space, Block(np.zeros(layout.extent(region), space.sums), region)), (*described, a.origin, b.origin)
 
     made, operands = group.prepare("matmul", make)
     for name, values in zip("ABAB", zip(*operands, strict=True), strict=True):
-        alike("matmul", name, values)
+        require_same("matmul", name, values)
     return made
 
 

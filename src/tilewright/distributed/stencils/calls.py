@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tilewright.backends.expression import Form, Scalar
 from tilewright.backends.protocol import Evolution
-from tilewright.distributed.blocks import BlockedArray, alike
+from tilewright.distributed.blocks import BlockedArray, require_same
 from tilewright.distributed.stencils import rounds
 from tilewright.stencils.iteration import are_finite
 from tilewright.stencils.work import Iteration, Prepare, Sweep
@@ -71,7 +71,7 @@ def _agreed(
     facts, owns = zip(*told, strict=True)
     if facts.count(facts[0]) < len(facts):
         for what in facts[0]:
-            alike(operation, what, [each.get(what) for each in facts])
+            require_same(operation, what, [each.get(what) for each in facts])
     return work, list(owns)
 
 

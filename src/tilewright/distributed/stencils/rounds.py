@@ -57,7 +57,7 @@ def sweep(model: BlockedArray, work: Sweep) -> Reductions:
 
     def run(part: Part, inputs: Sequence[Array], outputs: Sequence[Array]) -> Reductions:
         scalars = placed.scalars(work.scalars, part, model.shape)
-        return work.backend.sweep(placed.form, inputs, outputs, scalars, work.step)
+        return work.runner.sweep(placed.form, inputs, outputs, scalars, work.step)
 
     def do_rim(part: Part, windows: list[Array]) -> Reductions:
         outputs = [np.empty(windows[0].shape, block.dtype) for block in work.outputs]
@@ -105,7 +105,7 @@ class Rounds:
 
     def _evolve(self, part: Part, arrays: Sequence[Array]) -> Evolution:
         count = len(self._present)
-        return self._work.backend.evolve(self._placed.form, arrays[:count], arrays[count:], self._scalars(part))
+        return self._work.runner.evolve(self._placed.form, arrays[:count], arrays[count:], self._scalars(part))
 
     def _do_block(self, first_step: int, steps: int, part: Part) -> Reductions:
         if self._block and hasattr(self._block, "resume"):  # Going on in the mended grids saves making new ones.

@@ -22,7 +22,7 @@ from tilewright.measure.counters.kernel import Reading
 
 _DEFAULT = ("PAPI_TOT_CYC", "PAPI_TOT_INS", "task-clock", "page-faults")
 _NEVER_ZERO = (events.CYCLES, events.INSTRUCTIONS, events.BRANCHES)
-_PATIENCE_SECONDS = 1.0
+_TIMEOUT_SECONDS = 1.0
 _MOST_AT_ONCE = 64
 
 # Each part of an event: its weight, and for each thread a file for each kind of core.
@@ -99,7 +99,7 @@ def _open_all(names: tuple[str, ...], closing: ExitStack) -> tuple[dict[str, _Fi
 
     A thread that starts meanwhile may or may not inherit counters, and nothing tells which; so then all begins again.
     """
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     with kernel.room_for_files() as set_aside:
         while True:
             threads, opened, failures = kernel.threads(), {}, {}

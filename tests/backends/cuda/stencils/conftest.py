@@ -9,7 +9,7 @@ from tilewright.backends.cuda.stencils import launch, plan, resident
 def place(monkeypatch, kernel_device):
     """Copies a NumPy array to where the kernels run, with the sizes of its strides."""
     if kernel_device == "cpu":
-        monkeypatch.setattr(registry, "stencil_runner", lambda arrays: resident.Resident(list(arrays), -1))
+        monkeypatch.setattr(registry, "stencil_runner", lambda arrays: resident.TensorRunner(list(arrays), -1))
 
     def copy(x):
         values = torch.from_numpy(x.copy())

@@ -1,4 +1,4 @@
-"""The back end for arrays that are on a GPU. They are used in place, on their library's stream."""
+"""The runner for arrays that are on a GPU. They are used in place, on their library's stream."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -25,7 +25,7 @@ def _step(
     return launch.sweep(form, [*inputs, *outputs], outputs[0], scalars, step)
 
 
-class Resident:
+class TensorRunner:
     """Serves one call, whose arrays are all on GPU `index`."""
 
     def __init__(self, arrays: Sequence[Any], index: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.backends import dlpack
-from tilewright.backends.offload.stencils.hosted import Hosted
+from tilewright.backends.offload.stencils.hosted import CopyingRunner
 from tilewright.backends.protocol import StencilRunner
 from tilewright.machine.devices import naming_the_extra
 from tilewright.settings import Settings
@@ -18,4 +18,4 @@ def runner_for(arrays: Sequence[Any], settings: Settings) -> StencilRunner:
     if len(set(gpus)) > 1:
         places = ("the host" if index is None else f"cuda:{index}" for index in gpus)
         raise ValueError(f"the arrays of a stencil must be in one place, but these are on {', '.join(places)}")
-    return Hosted(host.Sweeper(settings)) if gpus[0] is None else resident.Resident(arrays, gpus[0])
+    return CopyingRunner(host.Sweeper(settings)) if gpus[0] is None else resident.TensorRunner(arrays, gpus[0])

@@ -1,4 +1,4 @@
-"""The back end for host arrays on any device: copy them there, sweep, and copy the results back.
+"""The runner for host arrays on any device: copy them there, sweep, and copy the results back.
 
 Grids that do not fit go in slabs. While the device sweeps one slab, the host fetches the results of the one before
 and sends the one after, so the device holds two. All state belongs to the call, so threads may stream side by side.
@@ -52,7 +52,7 @@ class Sweeper(Protocol[Grid]):
         """Return when every sweep that was started is complete."""
 
 
-class Hosted(HostArrays, Generic[Grid]):
+class CopyingRunner(HostArrays, Generic[Grid]):
     """Serves one call."""
 
     def __init__(self, device: Sweeper[Grid]) -> None:

@@ -1,4 +1,4 @@
-"""The back end for PyOpenCL's arrays. They are used in place, on their own queue."""
+"""The runner for PyOpenCL's arrays. They are used in place, on their own queue."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -19,7 +19,7 @@ _SPACING = 2**48
 _FIRST_ADDRESS = 2**60
 
 
-class Resident:
+class ArrayRunner:
     """Serves one call."""
 
     def __init__(self, arrays: Sequence[Any]) -> None:

@@ -12,7 +12,7 @@ from pyopencl.array import Array as Grid
 
 from tilewright.backends.expression import Form
 from tilewright.backends.offload.stencils import layout
-from tilewright.backends.offload.stencils.hosted import Hosted
+from tilewright.backends.offload.stencils.hosted import CopyingRunner
 from tilewright.backends.offload.stencils.reductions import Pending
 from tilewright.backends.offload.streaming import Index, Shape, Slab
 from tilewright.backends.opencl import runtime
@@ -80,7 +80,7 @@ class Sweeper:
             memory.base.release(self.copies).wait()
 
 
-class Lending(Hosted[Grid]):
+class ZeroCopyRunner(CopyingRunner[Grid]):
     """Serves one call."""
 
     device: Sweeper

@@ -8,9 +8,9 @@ from tilewright.machine.devices import is_opencl, naming_the_extra
 from tilewright.settings import Settings
 
 with naming_the_extra("opencl"):
-    from tilewright.backends.opencl.stencils.arrays import Resident
-    from tilewright.backends.opencl.stencils.host import Lending
+    from tilewright.backends.opencl.stencils.arrays import ArrayRunner
+    from tilewright.backends.opencl.stencils.host import ZeroCopyRunner
 
 
 def runner_for(arrays: Sequence[Any], settings: Settings) -> StencilRunner:
-    return Resident(arrays) if any(map(is_opencl, arrays)) else Lending(settings.device)
+    return ArrayRunner(arrays) if any(map(is_opencl, arrays)) else ZeroCopyRunner(settings.device)

@@ -20,6 +20,7 @@ benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/guarded.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/shapes.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/programs.py
+	-$(FAIR) $(BIN)/python benchmarks/cpu/start_up.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/stencils.py
 	-$(FAIR) $(BIN)/python benchmarks/opencl_products.py
 	-$(FAIR) $(BIN)/python benchmarks/opencl_stencils.py

@@ -1,16 +1,17 @@
-import dataclasses
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 import hypothesis
+import planning
 import pytest
 
 import tilewright as tw
 from tilewright.backends.cpu import tuning
-from tilewright.backends.cpu.planning import launch, programs
 from tilewright.machine.instruction_sets import available
 from tilewright.machine.processor import this_processor
 
@@ -19,17 +20,24 @@ hypothesis.settings.register_profile("seeded", derandomize=True, database=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """All the processes of one run share a new cache of kernels, and leave the user's alone."""
+    if not hasattr(config, "workerinput"):
+        os.environ["TILEWRIGHT_CACHE"] = folder = tempfile.mkdtemp(prefix="tilewright-kernels-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
 @pytest.fixture
 def tuned(monkeypatch):
     """`tuned(depth=12)` changes fields of this CPU's `tuning.Core` until the test ends."""
 
     def tune(**core_fields):
         processor = this_processor()
-        monkeypatch.setitem(tuning.CORES, processor.core, dataclasses.replace(tuning.core(processor), **core_fields))
-        programs.forget()
+        monkeypatch.setitem(tuning.CORES, processor.core, tuning.core(processor)._replace(**core_fields))
+        planning.forget()
 
     yield tune
-    programs.forget()
+    planning.forget()
 
 
 @pytest.fixture
@@ -39,22 +47,16 @@ def tiny_blocks(tuned):
 
 
 @pytest.fixture
-def always_hot(monkeypatch):
+def always_hot(tuned):
     """Every product gets at once the kernel that it would get after many calls."""
-    plans_for = programs.plans_for
-    monkeypatch.setattr(programs, "plans_for", lambda key, hot: plans_for(key, hot=True))
-    programs.forget()
-    yield
-    programs.forget()
+    tuned(compile_cycles=0)
 
 
 @pytest.fixture
-def plans(monkeypatch):
-    """The plans that are launched during the test."""
-    launched, program = [], launch.program
-    monkeypatch.setattr(launch, "program", lambda chosen: launched.append(chosen) or program(chosen))
-    programs.forget()
-    return launched
+def plans():
+    """The plans that run during the test."""
+    with planning.watching() as heard:
+        yield heard
 
 
 @pytest.fixture(params=[isa.name for isa in available()])
@@ -75,6 +77,7 @@ def python():
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("TILEWRIGHT_", "OMP_NUM_"))
         }
+        inherited["TILEWRIGHT_CACHE"] = os.environ["TILEWRIGHT_CACHE"]
         fixed = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
         command = [sys.executable, "-c", "import numpy as np, tilewright as tw\n" + textwrap.dedent(script)]
         done = subprocess.run(command, env=inherited | fixed | variables, capture_output=True, text=True, timeout=60)

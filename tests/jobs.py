@@ -24,6 +24,7 @@ def launcher(transport, count):
 
 def environment(**variables):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TILEWRIGHT_", "OMP_NUM_"))}
+    inherited["TILEWRIGHT_CACHE"] = os.environ["TILEWRIGHT_CACHE"]
     fixed = {
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path]),
         "OPENBLAS_NUM_THREADS": "1",

@@ -7,7 +7,7 @@ import functools
 from tilewright.backends.cpu.loops import loops
 from tilewright.dropin import dots, ufuncs
 from tilewright.jit import INDEX, Pointer, call, gufunc, routine
-from tilewright.jit.compiler import immortal
+from tilewright.jit.symbols import immortal
 
 _counters = immortal(collections.defaultdict(ctypes.c_int64))
 

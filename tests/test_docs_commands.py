@@ -38,6 +38,7 @@ SMALLER = {
     r"node\[01-04\]": f"{HOST},{ALIAS}",
     r"-p gpu": "-p main",
     r"--reservation=": "--comment=",
+    r"precompile( float32 float64)?": "precompile int64",
 }
 SUITE = """
 workloads = ["product"]

@@ -6,16 +6,19 @@ and every Python process that it starts is reached in the same way.
 
 import os
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+
+TYPE_CHECKING = False  # Importing `typing` would take as long as the rest of the launcher.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import NoReturn
 
 
-def _names_a_program(arguments: Sequence[str]) -> bool:
+def _names_a_program(arguments: "Sequence[str]") -> bool:
     """Whether the arguments start with a script, `-m module` or `-c command`."""
     return bool(arguments) and (not arguments[0].startswith("-") or arguments[0][:2] in ("-", "-m", "-c"))
 
 
-def become_python(arguments: Sequence[str], profile: bool) -> NoReturn:
+def become_python(arguments: "Sequence[str]", profile: bool) -> "NoReturn":
     if not _names_a_program(arguments):
         raise ValueError(
             f"run takes a script, -m MODULE or -c COMMAND first, not {arguments[0]}: "
@@ -24,6 +27,8 @@ def become_python(arguments: Sequence[str], profile: bool) -> NoReturn:
     startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
     path = os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH"))))
     variables = {"PYTHONPATH": path, "_TILEWRIGHT_PREFIX": sys.prefix}
+    # OpenBLAS's idle threads spin for 2^28 cycles, on the cores that our next product needs. Ours spin for about 2^20.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if profile:  # The process keeps its number, and its children have others.
         variables["_TILEWRIGHT_PROFILE"] = str(os.getpid())
     os.execve(sys.executable, [sys.executable, *arguments], os.environ | variables)

@@ -3,17 +3,14 @@
 import json
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 import tilewright as tw
-from tilewright.backends.cpu.direct.methods import general_sweep
-from tilewright.backends.cpu.direct.tiling import Exact
+from tilewright.backends.cpu.direct.tiling import Exact, general_kernel
 from tilewright.backends.cpu.formats import FLOAT64
-from tilewright.backends.cpu.planning import launch, programs
-from tilewright.backends.cpu.planning.methods import Method
-from tilewright.backends.cpu.planning.tasks import Plan
 from tilewright.backends.cpu.tiles import Tile
 from tilewright.bench import trials, with_counters
 from tilewright.bench.with_counters import KNOWN_CASE, executed_operations, judge, known_plan
@@ -70,23 +67,21 @@ def test_a_counter_must_come_within_five_percent_of_all_or_half(verdict, counts)
     assert {judge(counted, 1000) for counted in counts} == {verdict}
 
 
-def test_the_calibration_reckons_with_the_plan_that_really_runs(monkeypatch, isa):
-    launched, real = [], launch.program
-    monkeypatch.setattr(launch, "program", lambda plan: launched.append(plan) or real(plan))
-    programs.forget()
+def test_the_calibration_reckons_with_the_plan_that_really_runs(plans, isa):
     calibration = with_counters.calibrate()
     with tw.config(threads=1, arithmetic="classical"):
-        assert launched[-1] == known_plan(hot=True)
-    assert calibration.executed == executed_operations(launched[-1])
+        assert plans[-1] == known_plan(hot=True)
+    assert calibration.executed == executed_operations(plans[-1])
     assert KNOWN_CASE.operations <= calibration.executed < 1.2 * KNOWN_CASE.operations
 
 
 def test_padding_follows_the_kernels_tile_in_each_block():
-    avx512, problem = INSTRUCTION_SETS["avx512"], known_plan(hot=True).problem._replace(m=17, k=10, n=25)
-    general = general_sweep(FLOAT64, avx512)
-    exact = replace(general, exact=Exact((4, 1), (16, 9), 10, 256, (80, 8), (200, 8), (200, 8)))
+    avx512, shape = INSTRUCTION_SETS["avx512"], SimpleNamespace(count=1, m=17, k=10, n=25)
+    grid = SimpleNamespace(shape=shape, region_rows=24, region_columns=48, nc=48)
+    general = general_kernel(FLOAT64, avx512)
+    exact = replace(general, exact=Exact((4, 1), (16, 9), 10, 256, (80, 8), (200, 8), (200, 8), (1, 1)))
     for kernel, rows, columns in ((Tile(avx512, 8, 8, 24), 16 + 4, 24 + 8), (general, 20, 32), (exact, 17, 32)):
-        plan = Plan(problem, Method(0, kernel, 10, 48), 24, 48, 1, 1, nc=48)
+        plan = SimpleNamespace(grid=grid, kernel=kernel)
         assert executed_operations(plan) == 2 * 10 * rows * columns
 
 

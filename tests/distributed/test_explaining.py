@@ -1,10 +1,10 @@
 import numpy as np
+import planning
 import pytest
 from layouts import whole
 
 import tilewright as tw
 from tilewright import distributed
-from tilewright.backends.cpu.planning import launch, programs
 from tilewright.distributed.stencils import rounds
 
 
@@ -18,13 +18,11 @@ def spread(*shape):
 
 def explain_products():
     for shapes in (((90, 70), (70, 80)), ((90, 70), (70,)), ((900,), (900,))):
-        (a, b), plans, sent = (spread(*shape) for shape in shapes), [], []
-        real, send = launch.program, a.group.send
-        programs.forget()
+        (a, b), sent = (spread(*shape) for shape in shapes), []
+        send = a.group.send
+        planning.forget()
         found = tw.explain(a, b)
-        programs.forget()
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(launch, "program", lambda plan, plans=plans, real=real: plans.append(plan) or real(plan))
+        with planning.watching() as plans, pytest.MonkeyPatch.context() as patch:
             patch.setattr(a.group, "send", lambda x, to, sent=sent, send=send: sent.append(x) or send(x, to))
             a @ b
         assert found.local.plans == plans[:1]

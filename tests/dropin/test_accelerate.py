@@ -143,7 +143,7 @@ def test_accelerate_refuses_while_a_gpu_is_chosen(reaches_us):
     [
         ("np.__version__ = '3.0.0'", "matmul"),
         ("np.matvec = np.vecmat.__call__", "matvec"),
-        ("np.vecdot = np.add; tw.acceleration.ufuncs._TRIALS['vecdot'] = (2, 2, [2], [1, 2])", "vecdot"),
+        ("np.vecdot = np.add; tw.dropin.ufuncs._TRIALS['vecdot'] = (2, 2, [2], [1, 2])", "vecdot"),
         ("np.dot = lambda a, b: 0", "dot"),
         ("inner = lambda a, b: 0; inner.__wrapped__ = np.inner.__wrapped__; np.inner = inner", "inner"),
     ],

@@ -1,11 +1,11 @@
 import numpy as np
+import planning
 import pytest
 from layouts import LAYOUTS, whole
 
 import tilewright as tw
 from tilewright.backends.cpu import tuning
 from tilewright.backends.cpu.packed.tile_counts import counting_paths
-from tilewright.backends.cpu.planning import launch, programs
 from tilewright.machine.instruction_sets import available
 
 
@@ -13,21 +13,15 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-@pytest.fixture
-def launched(monkeypatch):
-    """Makes a real product, and returns the plans that became programs."""
-    real = launch.program
+def uncounted(plan):
+    return plan._replace(calls_until_specialised=0)
 
-    def multiply(*arguments, **keywords):
-        plans = []
-        programs.forget()
-        with monkeypatch.context() as patch:
-            patch.setattr(launch, "program", lambda plan: plans.append(plan) or real(plan))
-            tw.matmul(*arguments, **keywords)
-        programs.forget()
-        return plans
 
-    return multiply
+def launched(*arguments, **keywords):
+    """Makes a real product, and returns the plans that ran."""
+    with planning.watching() as plans:
+        tw.matmul(*arguments, **keywords)
+    return plans
 
 
 @pytest.fixture
@@ -40,7 +34,7 @@ def paired(tuned):
         yield
 
 
-def test_the_plan_is_the_one_that_is_launched(launched):
+def test_the_plan_is_the_one_that_is_launched():
     rng, seen = np.random.default_rng(8), set()
     stacks = [((), ()), ((), ()), ((3,), ()), ((2, 1), (3,)), ((2,), (2,))]
     for _ in range(40):
@@ -52,24 +46,23 @@ def test_the_plan_is_the_one_that_is_launched(launched):
         out = LAYOUTS[rng.choice(list(LAYOUTS))](np.zeros(np.shape(a @ b), "f")) if rng.random() < 0.4 else None
         with tw.config(threads=int(rng.integers(1, 4))):
             plans, found = launched(a, b, out, dtype="f"), tw.explain(a, b, out, dtype="f")
-        assert list(found.plans) == plans
+        assert list(map(uncounted, found.plans)) == list(map(uncounted, plans))
         assert (found.algorithm == "tiny") == (not plans)
         assert str(found)
         seen.add(found.algorithm)
     assert {"tiny", "direct"} < seen
 
 
-def test_a_general_kernel_is_reported_until_the_fitted_one_takes_over(monkeypatch):
-    a, b, plans, real = normal(20_000, 3, 3), normal(20_000, 3, 3), [], launch.program
-    monkeypatch.setattr(launch, "program", lambda plan: plans.append(plan) or real(plan))
-    programs.forget()
+def test_a_general_kernel_is_reported_until_the_fitted_one_takes_over(plans):
+    a, b = normal(20_000, 3, 3), normal(20_000, 3, 3)
     cold = tw.explain(a, b)
     assert cold.algorithm == "direct"
-    assert f"after {plans[0].patience - 1} more calls" in cold.notes[-1]
-    for _ in range(plans[0].patience):
+    calls = cold.plans[0].calls_until_specialised
+    assert f"after {calls - 1} more calls" in cold.notes[-1]
+    for _ in range(calls):
         tw.matmul(a, b)
     hot = tw.explain(a, b)
-    assert [*cold.plans, *hot.plans] == plans
+    assert list(map(uncounted, (*cold.plans, *hot.plans))) == list(map(uncounted, plans))
     assert not hot.notes
 
 
@@ -116,7 +109,7 @@ def test_objections_to_a_pair_of_panels_are_named():
     assert any("guarded" in line for line in found.advice)
 
 
-def test_strassen_is_reported_only_if_it_finishes(tuned, launched):
+def test_strassen_is_reported_only_if_it_finishes(tuned):
     tuned(depth=24, strassen_updates=0, strassen_packing=0)
     a, b = normal(97, 99), normal(99, 101)
     with tw.config(arithmetic="fast"):

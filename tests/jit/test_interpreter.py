@@ -8,11 +8,12 @@ import time
 from contextlib import contextmanager
 
 import numpy as np
+import planning
 import pytest
 from layouts import whole
 
 import tilewright as tw
-from tilewright.backends.cpu.planning import plan, programs
+from tilewright.backends.cpu import kernels
 
 
 def ones(*shape):
@@ -74,13 +75,13 @@ def test_an_exception_during_any_compile_is_raised_and_the_next_call_recovers(py
     script = """
         import itertools
         from tilewright.jit import compiler
-        load, errors, failed = compiler.load, itertools.cycle([KeyboardInterrupt, MemoryError]), set()
-        def load_at_the_second_try(module, isa):
-            if (name := module.name.rpartition("_")[0]) not in failed:
+        translate, errors, failed = compiler.translate, itertools.cycle([KeyboardInterrupt, MemoryError]), set()
+        def translate_at_the_second_try(module, *rest):
+            if (name := module.name.rpartition("-")[0]) not in failed:
                 failed.add(name)
                 raise next(errors)
-            return load(module, isa)
-        compiler.load = load_at_the_second_try
+            return translate(module, *rest)
+        compiler.translate = translate_at_the_second_try
         for caught in itertools.count():
             try:
                 product = tw.matmul(np.ones((3, 1, 70, 70)), np.ones((2, 70, 70)))
@@ -89,7 +90,7 @@ def test_an_exception_during_any_compile_is_raised_and_the_next_call_recovers(py
                 pass
         print((product == 70).all(), caught == len(failed) > 3)
     """
-    assert python(script) == "True True"
+    assert python(script, TILEWRIGHT_CACHE="off") == "True True"
 
 
 @pytest.mark.parametrize("shape", [(40, 40), (300, 300), (9, 1, 40, 40)])
@@ -101,8 +102,9 @@ def test_an_exception_in_planning_is_raised_once_and_leaves_out_alone(monkeypatc
         calls.append(arguments)
         raise ZeroDivisionError
 
-    programs.forget()
-    monkeypatch.setattr(plan, "choose", fail)
+    planning.forget()
+    kernels._table.clear()
+    monkeypatch.setattr(kernels, "load", fail)
     with pytest.raises(ZeroDivisionError):
         tw.matmul(a, b, out)
     assert (len(calls), out.any()) == (1, False)
@@ -113,7 +115,7 @@ def test_a_repeated_product_leaks_no_reference():
     with tw.config(threads=1) as chosen:
         before = tw.matmul(a, a).size, sys.getrefcount(chosen), sys.getrefcount(a)
         for _ in range(100):
-            programs.forget()
+            planning.forget()
             tw.matmul(a, a)
         after = a.size, sys.getrefcount(chosen), sys.getrefcount(a)
     assert after == before
@@ -121,18 +123,17 @@ def test_a_repeated_product_leaks_no_reference():
 
 def test_no_memory_for_the_workspace_is_a_memory_error(python):
     script = """
-        from tilewright.backends.cpu.planning import launch
-        program = launch.program
-        def greedy(plan):
-            made = program(plan)
-            made.workspace = 1 << 60
-            return made
-        launch.program = greedy
+        import ctypes, planning
+        from tilewright.backends.cpu import plans
+        @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+        def make_greedy(plan, outcome):
+            plans.Plan.layout.from_address(plan).main.method.grid.workspace = 1 << 60
+        planning._hear = make_greedy
         x = np.ones((900, 900))
         try:
-            tw.matmul(x, x)
+            with planning.watching():
+                tw.matmul(x, x)
         except MemoryError:
-            launch.program = program
             print((tw.matmul(x[1:], x) == 900).all())
     """
     assert python(script, TILEWRIGHT_THREADS="3") == "True"

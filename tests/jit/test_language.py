@@ -9,6 +9,7 @@ import pytest
 
 from tilewright import jit
 from tilewright.jit import BYTE, FLOAT64, INDEX, Pointer, Real, Record, Value, Variable, Vectors, routine
+from tilewright.jit.symbols import shared_memory
 
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
 
@@ -193,7 +194,7 @@ def test_python_and_generated_code_share_a_record():
     memory[1].start = Point.layout(3, 0.5)
 
     def write():
-        segment = Segment.over(memory, 1)
+        segment = Segment.over(shared_memory("segments", memory), 1)
         copy = segment.start.private()
         segment.stop = copy.update(count=copy.count + 1, weight=copy.weight * 3)
         segment.data = segment.stop.place("weight")

@@ -147,6 +147,26 @@ def test_a_fork_while_another_thread_compiles_or_multiplies_does_not_hang(python
     assert python(PRELUDE + script, TILEWRIGHT_THREADS="3") == "done"
 
 
+def test_a_fork_while_another_thread_imports_a_planner_does_not_hang(python):
+    script = """
+        import sys
+        importing = threading.Event()
+        class SlowFinder:
+            def find_spec(name, path, target):
+                if name.endswith("planning.choice") and not importing.is_set():
+                    importing.set()
+                    time.sleep(0.2)
+        sys.meta_path.insert(0, SlowFinder)
+        other = threading.Thread(target=multiply)
+        other.start()
+        assert importing.wait(30)
+        in_child(multiply)
+        other.join()
+        print("done")
+    """
+    assert python(PRELUDE + script) == "done"
+
+
 def test_a_fork_in_a_signal_handler_or_a_subprocess_does_not_hang_after_numpys_linalg(python):
     """OpenBLAS stops its threads for a fork, so none of them may be at work for us."""
     script = """

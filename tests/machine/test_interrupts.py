@@ -41,7 +41,7 @@ def test_ctrl_c_at_any_call_into_llvm_is_raised_and_leaves_no_lock_held(python):
         press = lambda: signal.raise_signal(signal.SIGINT)
         binding.ffi.register_lock_callback(press, press)
         try:
-            compiler.load(ir.Module("empty"), GENERIC)
+            compiler.translate(ir.Module("empty"), GENERIC, False)
         except KeyboardInterrupt:
             binding.ffi.unregister_lock_callback(press, press)
             other = threading.Thread(target=binding.get_host_cpu_name, daemon=True)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.measure import ledger, profile
+from tilewright.measure import profile
 
 A = np.random.default_rng(0).standard_normal((128, 128))
 SMALL = A[:3, :3]
@@ -71,8 +71,8 @@ def test_repeats_are_told_apart_by_steps_keywords_and_lists():
     assert [list(site.shapes.values()) for site in p.sites] == [[6, 9, 3]] * 3
 
 
-def test_more_kinds_of_call_than_slots_are_all_counted_and_no_reference_is_lost():
-    a, out, lines = SMALL.copy(), SMALL.copy(), 2 * ledger.SLOTS
+def test_many_lines_are_all_counted_and_no_reference_is_lost():
+    a, out, lines = SMALL.copy(), SMALL.copy(), 500
     code = compile("for _ in range(3): tw.matmul(a, a, out)\n" * lines, "<many>", "exec")
     names = {"tw": tw, "a": a, "out": out}
     before = [sys.getrefcount(x) for x in (a, out, code)]
@@ -237,7 +237,7 @@ def test_the_table_fits_80_columns_and_a_file_name_stays_text_in_a_notebook():
         exec(compile("for n in range(1, 20): tw.matmul(A[:n], A)", name, "exec"))
     heading, *details, share = str(p).split("\n")
     assert heading.split() == ["site", "calls", "total", "least", "mean", "greatest", "rate"]
-    assert "/<img src=x>&\\n.py:1" in details[0]
+    assert "<img src=x>&\\n.py:1" in details[0]
     assert "other shapes (x13)" in "".join(details)
     assert share.startswith("tilewright took")
     assert max(map(len, str(p).split("\n"))) <= 80

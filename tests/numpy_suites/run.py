@@ -64,7 +64,8 @@ def test(name, base_python):
     run(python, "-c", f"import numpy; print('The {name} NumPy,', numpy.__version__)")
 
     path = os.pathsep.join(str(ROOT / folder) for folder in ("src", "tests", "tests/numpy_suites"))
-    variables = os.environ | {"PYTHONPATH": path}
+    # The plug-in changes what some routines compile to, so they stay out of the user's cache.
+    variables = os.environ | {"PYTHONPATH": path, "TILEWRIGHT_CACHE": str(home / "kernels")}
     pytest = (python, "-m", "pytest", "--quiet", "-p", "no:cacheprovider")
     theirs = (
         "-c",

@@ -16,7 +16,6 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from layouts import LAYOUTS, ORDERS, assert_same, whole
 
 import tilewright as tw
-from tilewright.backends.cpu.planning import launch, programs
 
 floats = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 layouts = st.sampled_from(list(LAYOUTS)).map(LAYOUTS.get)
@@ -30,12 +29,9 @@ def assert_as_numpy(*operands, **keywords):
 
 
 @floats
-def test_floats_run_on_generated_kernels(dtype, monkeypatch):
-    launched, program = [], launch.program
-    monkeypatch.setattr(launch, "program", lambda plan: launched.append(plan) or program(plan))
-    programs.forget()
+def test_floats_run_on_generated_kernels(dtype, plans):
     assert_as_numpy(whole(100, 90, dtype=dtype), whole(90, 110, dtype=dtype))
-    assert launched
+    assert plans
 
 
 @settings(max_examples=300)
@@ -312,7 +308,7 @@ def test_every_thread_rounds_as_the_caller_does(dtype):
     assert (after == 1).all()
 
 
-def test_more_shapes_than_the_cache_of_programs_holds():
+def test_more_shapes_than_the_cache_of_plans_holds():
     x = whole(13, 13)
     for m, k, n in 2 * list(itertools.product(range(1, 14), repeat=3)):
         assert np.array_equal(tw.matmul(x[:m, :k], x[:k, :n]), x[:m, :k] @ x[:k, :n])

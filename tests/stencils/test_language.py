@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
+from tilewright.backends.cpu.stencils.kernel import update_box
 from tilewright.backends.expression import EXACT, LIBRARY
 from tilewright.jit import mathematics
 
@@ -62,6 +63,7 @@ def test_library_functions_are_within_a_few_units(dtype, isa):
 
 
 def test_functions_need_no_vector_library(monkeypatch):
+    monkeypatch.setattr(update_box, "_is_cached", False)  # Other tests must not meet these kernels.
     monkeypatch.setattr(mathematics, "_ABI", {})
     for ours, expected in pointwise([by_name("tanh"), by_name("arctan2")], np.float32):
         assert_allclose(ours, expected, rtol=1e-6)

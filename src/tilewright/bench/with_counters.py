@@ -3,17 +3,16 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright import settings
+from tilewright.backends.cpu import contexts
+from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.direct.tiling import DirectKernel
 from tilewright.backends.cpu.formats import FLOAT64
-from tilewright.backends.cpu.planning import plan
-from tilewright.backends.cpu.planning.problem import Problem, Steps, round_up
-from tilewright.backends.cpu.planning.tasks import Plan
+from tilewright.backends.cpu.planning.summary import PlanSummary, dense_outline, plan_only
 from tilewright.backends.cpu.tiles import Tile
 from tilewright.bench.trials import Case, Trial
-from tilewright.machine.processor import this_processor
 from tilewright.measure import timing
 from tilewright.measure.counters import Counts, counters
 
@@ -49,13 +48,13 @@ class Rates:
     reasons: dict[str, str]
 
 
-def executed_operations(chosen: Plan) -> int:
+def executed_operations(chosen: PlanSummary) -> int:
     """2mnk for a real classical plan, with m and n padded as its kernel pads the edge of each block."""
 
     def cut(total: int, size: int) -> list[int]:
         return [min(size, total - start) for start in range(0, total, size)]
 
-    def entries(rows: int, columns: int) -> int:
+    def entries(rows: int, columns: int) -> Any:
         if isinstance(kernel, Tile):
             parts = (kernel.covering(i, j) for i in cut(rows, kernel.mr) for j in cut(columns, kernel.nr))
             return sum(part.mr * part.nr for part in parts)
@@ -64,19 +63,16 @@ def executed_operations(chosen: Plan) -> int:
             return rows * round_up(columns, 1 if kernel.dots else kernel.elements)
         return round_up(rows, kernel.rows) * round_up(columns, kernel.columns)
 
-    assert chosen.method
-    problem, kernel = chosen.problem, chosen.method.kernel
-    widths = [width for region in cut(problem.n, chosen.region_columns) for width in cut(region, chosen.nc)]
-    padded = sum(entries(rows, width) for rows in cut(problem.m, chosen.region_rows) for width in widths)
-    return 2 * problem.count * problem.k * padded
+    grid, problem, kernel = chosen.grid, chosen.grid.shape, chosen.kernel
+    widths = [width for region in cut(problem.n, grid.region_columns) for width in cut(region, grid.nc)]
+    padded = sum(entries(rows, width) for rows in cut(problem.m, grid.region_rows) for width in widths)
+    return int(2 * problem.count * problem.k * padded)
 
 
-def known_plan(hot: bool) -> Plan:
+def known_plan(hot: bool) -> PlanSummary:
     """The plan for the known product under the current settings."""
-    m, k, n, size = KNOWN_CASE.m, KNOWN_CASE.k, KNOWN_CASE.n, FLOAT64.size
-    a, b, c = (Steps(0, 0, columns * size, size) for columns in (k, n, n))
-    (only,) = plan.choose(Problem(FLOAT64, 1, m, k, n, a, b, c), settings.current(), this_processor(), hot)
-    return only
+    outline = dense_outline(FLOAT64, 1, KNOWN_CASE.m, KNOWN_CASE.k, KNOWN_CASE.n)
+    return plan_only(contexts.for_python(settings.current()), FLOAT64, outline, hot)
 
 
 def judge(counted: int, executed: int) -> Verdict:
@@ -89,7 +85,9 @@ def calibrate() -> Calibration:
     run = Trial.of(*KNOWN_CASE.operands()).run
     with settings.config(threads=1, arithmetic="classical"):
         executed = executed_operations(known_plan(hot=True))
-        for _ in range(known_plan(hot=False).patience + 2):  # until the exact kernel has replaced the general one
+        for _ in range(
+            known_plan(hot=False).calls_until_specialised + 2
+        ):  # until the exact kernel has replaced the general one
             run()
         counts, calls = _count(run, OPERATIONS, INSTRUCTIONS)
     if (counted := _each(counts[OPERATIONS], calls)) is not None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import bench, check, compare, info, multiply, report, run, submit
+from tilewright.cli import bench, check, compare, info, multiply, precompile, report, run, submit
 from tilewright.cli.output import print_lines
 from tilewright.cli.status import refusing_bad_input
 
@@ -22,6 +22,7 @@ app.command()(check.check)
 app.command()(compare.compare)
 app.command()(info.info)
 app.command()(multiply.multiply)
+app.command()(precompile.precompile)
 app.command()(report.report)
 app.command(context_settings=run.CONTEXT)(run.run)
 app.command(context_settings=submit.CONTEXT)(submit.submit)

@@ -4,6 +4,7 @@ import shutil
 import textwrap
 
 from tilewright.cli.output import AsJson, print_json, print_lines
+from tilewright.jit import cache
 from tilewright.measure.display import text_table
 
 
@@ -13,6 +14,8 @@ def info(as_json: AsJson = False) -> None:
     from tilewright.info import prose
 
     machine = machine_info.describe()
+    # The cache is the user's and not the machine's, so a check's record leaves it out. The advice stays last.
+    machine.update(kernel_cache=cache.describe(), advice=machine.pop("advice"))
     if as_json:
         return print_json(machine)
     sections = dict(prose.lines(machine))

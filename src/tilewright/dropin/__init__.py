@@ -48,7 +48,7 @@ def accelerate() -> Acceleration:
 
 
 def _switch(on: bool) -> None:
-    for redirect in _redirects():
+    for redirect in reversed(_redirects()):  # The last to start is the quickest to reach.
         redirect.start() if on else redirect.stop()
     cores.stand_in_for_blas(on)
 

@@ -14,22 +14,23 @@ from tilewright.dropin.device import require_cpu
 from tilewright.dropin.interception import Interception
 from tilewright.jit import INDEX, Pointer, Value, Variable, loop, return_, routine, select, when
 from tilewright.jit.arrays import Array, type_of
+from tilewright.jit.symbols import python_object
 from tilewright.jit.system import c_call
 from tilewright.jit.values import INT
-from tilewright.measure import workloads
-from tilewright.measure.events import call, in_call, profiles
 
 NAMES = ("dot", "inner")
 
 # The multiply-adds that repay our 3 us in Python, where NumPy would use its BLAS and where it would use plain loops.
 _LEAST_WORK_FOR_BLAS, _LEAST_WORK_FOR_LOOPS = 2**20, 2**13
 _CHARACTER_OFFSET = object.__basicsize__ + 9  # in a dtype, after its scalar type and its kind
+_NDARRAY = python_object("ndarray", np.ndarray)
 
 
 class DotRedirect(Interception):
     def __init__(self, name: str) -> None:
         self._function, self._is_inner = getattr(np, name), name == "inner"
-        super().__init__(getattr(self._function, "__wrapped__", None))
+        super().__init__(name, getattr(self._function, "__wrapped__", None))
+        self._is_on_trial = True
 
     def possible(self) -> bool:
         if not super().possible():
@@ -39,18 +40,16 @@ class DotRedirect(Interception):
             self._function(0, 0)
         finally:
             self.stop()
+        self._is_on_trial = False
         return self.has_approved()
 
     def check(self, /, *arguments: Any, **keywords: Any) -> Any:
         require_cpu()
+        if not self._is_on_trial:  # A program that never calls this function need not compile the test.
+            self.answer_when(_large_enough.address())
         return super().check()
 
-    def wants(self, arguments: Pointer, count: Value) -> Value:
-        return _large_enough(arguments, count) != 0
-
     def answer(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if profiles and not in_call():
-            return call(self._function.__name__, workloads.product, self.answer, arguments, keywords)
         a, b, *rest = arguments
         if self._is_inner:
             return NotImplemented if rest or keywords else _dot(a, b, None, is_inner=True)
@@ -66,7 +65,7 @@ def _large_enough(arguments: Pointer, count: Value) -> Value:
     work, in_blas, floating = Variable(1), Variable(1), Variable(0)
     for index in range(2):
         kind = type_of(arguments.to(INDEX)[index])
-        with when(kind != id(np.ndarray)), when(c_call("PyType_IsSubtype", kind, id(np.ndarray), returns=INT) == 0):
+        with when(kind != _NDARRAY.address), when(c_call("PyType_IsSubtype", kind, _NDARRAY.pointer, returns=INT) == 0):
             return_(0)
         array = Array.item(arguments, index)
         character = Pointer.at(array.dtype)[_CHARACTER_OFFSET].convert(INDEX) | 0x20  # in lower case

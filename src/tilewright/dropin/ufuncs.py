@@ -11,11 +11,9 @@ import numpy as np
 from tilewright.backends.cpu.loops import loops
 from tilewright.dropin.device import require_cpu
 from tilewright.dropin.interception import Interception
-from tilewright.jit import Pointer, Value, compiler
+from tilewright.jit import compiler
 from tilewright.jit.gufunc import replace_loop
-from tilewright.jit.stopwatch import call_is_awaited
-from tilewright.measure import workloads
-from tilewright.measure.events import in_call, profiled, profiles
+from tilewright.jit.symbols import immortal
 from tilewright.products import overrides_ufuncs
 
 # The shapes of a trial call, and the lengths and the steps in elements that our loops expect NumPy to pass for it.
@@ -34,11 +32,9 @@ _Loop = ctypes.CFUNCTYPE(None, _Table, _Table, _Table, ctypes.c_void_p)
 
 class UfuncRedirect(Interception):
     def __init__(self, name: str) -> None:
-        super().__init__(getattr(np, name))
-        self._name, self._loops_due = name, False
+        super().__init__(name, getattr(np, name))
+        self._loops_due = False
         self._originals: dict[str, int] = {}
-        # Only a profile brings a call here. Made again from inside, it passes the gate.
-        self.answer = profiled(name, workloads.product, self.target)  # type: ignore[method-assign]
 
     def start(self) -> None:
         self._loops_due = True
@@ -53,24 +49,19 @@ class UfuncRedirect(Interception):
     def check(self, /, *arguments: Any, **keywords: Any) -> Any:
         if overrides_ufuncs(*arguments):  # another library will multiply, on a device of its choice
             return NotImplemented
-        if profiles and not in_call():  # It comes here again from `answer`, which so has the time to compile the loops.
-            return NotImplemented
         require_cpu()
         with compiler.lock:
             if self._loops_due:
-                for character, loop in loops(self._name).items():
+                for character, loop in loops(self.name).items():
                     self._originals.setdefault(character, replace_loop(self.target, character, loop))
                 self._loops_due = False
             return super().check()
-
-    def wants(self, arguments: Pointer, count: Value) -> Value:
-        return call_is_awaited()
 
     def possible(self) -> bool:
         """Try it out: NumPy must call a loop that we put in, and with the arguments that ours expect."""
         if not isinstance(self.target, np.ufunc) or not super().possible():
             return False
-        left, right, lengths, steps = _TRIALS[self._name]
+        left, right, lengths, steps = _TRIALS[self.name]
         seen = []
 
         def spy(operands: Any, given_lengths: Any, given_steps: Any, data: int) -> None:
@@ -78,7 +69,7 @@ class UfuncRedirect(Interception):
             with compiler.lock:  # held by the trial, so another thread that comes here waits until `original` is known
                 _Loop(original)(operands, given_lengths, given_steps, data)
 
-        address = ctypes.cast(compiler.immortal(_Loop(spy)), ctypes.c_void_p).value or 0
+        address = ctypes.cast(immortal(_Loop(spy)), ctypes.c_void_p).value or 0
         if original := replace_loop(self.target, _TRIAL_DTYPE.char, address):
             try:
                 self.target(np.zeros(left, _TRIAL_DTYPE), np.zeros(right, _TRIAL_DTYPE))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tilewright import settings
-from tilewright.backends.cpu.planning.tasks import byte_rate
+from tilewright.backends.cpu.cost_model import byte_rate
 from tilewright.explanation.report import Bound
 from tilewright.jit import Routine
 from tilewright.machine import cores

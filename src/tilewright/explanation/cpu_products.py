@@ -1,5 +1,6 @@
 """A product on the CPU, in words."""
 
+import ctypes
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,14 +10,16 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tilewright import settings
-from tilewright.backends.cpu import tuning
+from tilewright.backends.cpu import engine, tuning
+from tilewright.backends.cpu.cost_model import Outline
 from tilewright.backends.cpu.direct.stacks import StackKernel
-from tilewright.backends.cpu.direct.tiling import DirectKernel, Loads
-from tilewright.backends.cpu.formats import FORMATS
+from tilewright.backends.cpu.formats import FLOAT32, FLOAT64, FORMATS, Format
+from tilewright.backends.cpu.kernels import Variant
 from tilewright.backends.cpu.packed import verdicts
-from tilewright.backends.cpu.planning import launch, methods, plan, programs
-from tilewright.backends.cpu.planning.tasks import Plan
-from tilewright.backends.cpu.tiles import Order, Tile
+from tilewright.backends.cpu.packed.planner import UNPAIRED
+from tilewright.backends.cpu.planning.summary import PlanSummary
+from tilewright.backends.cpu.strassen.planner import levels_that_pay
+from tilewright.backends.cpu.tiles import Order, Tile, order_of
 from tilewright.explanation import cpu
 from tilewright.explanation.dry_run import Loop
 from tilewright.explanation.report import Copy, Explanation, Guard
@@ -46,12 +49,13 @@ def describe(loop: Loop, a: Any, b: Any, c: Any) -> Explanation:
     if not loop.calls:
         advice = ["use float64 or another dtype of at most 64 bits a number"]
         return Explanation("", "cpu", "NumPy's own loop", "long double and objects stay with NumPy", advice=advice)
-    shape, format = loop.key.shape, FORMATS[loop.key.format]
-    if sweep := programs.tiny_sweep(loop.key):
+    shape, format = loop.problem.shape, FORMATS[loop.problem.format]
+    if not loop.plans:
+        tiny = engine.TINY_KERNEL.select(format, this_processor().instruction_set(settings.current().isa))
         why = "so small a product goes to one general kernel, without a plan"
-        found = replace(_of_kernel(sweep, None), algorithm="tiny", why=why, tasks=1, threads=1)
+        found = replace(_of_kernel(tiny, is_paired=False), algorithm="tiny", why=why, tasks=1, threads=1)
     else:
-        found = _planned(loop)
+        found = _planned(loop, format)
 
     count = loop.calls * shape.count
     operations = 2 * format.parts**2 * count * shape.m * shape.k * shape.n
@@ -72,8 +76,9 @@ def describe(loop: Loop, a: Any, b: Any, c: Any) -> Explanation:
 
 def _numpys_copies(loop: Loop, *arrays: Any) -> Iterator[tuple[Copy, str]]:
     """Each array that the loop did not get where it lies, with the remedy."""
-    format = FORMATS[loop.key.format]
-    for name, given, address in zip(("a", "b", "out"), arrays, loop.addresses, strict=True):
+    format = FORMATS[loop.problem.format]
+    addresses = loop.problem.operands.a, loop.problem.operands.b, loop.problem.operands.c
+    for name, given, address in zip(("a", "b", "out"), arrays, addresses, strict=True):
         if not isinstance(given, np.ndarray):
             if name != "out":
                 yield Copy("cast", f"{name} is made into an array"), f"pass {name} as a NumPy array"
@@ -92,23 +97,11 @@ def _numpys_copies(loop: Loop, *arrays: Any) -> Iterator[tuple[Copy, str]]:
             yield Copy("cast", text, size), f"convert {name} once, with astype"
 
 
-def _plans(loop: Loop) -> tuple[list[Plan], bool]:
-    """The plans that ran, and whether Strassen's gave up. A general kernel's program has patience left."""
-    key, hot = loop.key, loop.program.patience <= 0
-    plans = programs.plans_for(key, hot)
-    if not plans[0].levels:
-        return plans, False
-    again = type(key).from_buffer_copy(key)
-    again.part = programs.CLASSICAL
-    classical = programs.plans_for(again, hot)
-    gave_up = loop.program.steps <= 1 and bytes(launch.program(classical[0]).shape) == bytes(loop.program.shape)
-    return (classical, True) if gave_up else (plans, False)
-
-
-def _of_kernel(kernel: Tile | DirectKernel | StackKernel, form: tuning.Pairing | None) -> Explanation:
-    found = Explanation("", cpu.device(kernel.isa), "", "", sources=cpu.sources(*launch.main_kernel(kernel, form)))
+def _of_kernel(variant: Variant, is_paired: bool) -> Explanation:
+    kernel = variant[1]
+    found = Explanation("", cpu.device(kernel.isa), "", "", sources=cpu.sources(*variant))
     if isinstance(kernel, Tile):
-        name, why = "guarded" if form else "packed", "each element is used often enough to repay packing"
+        name, why = "guarded" if is_paired else "packed", "each element is used often enough to repay packing"
         return replace(found, algorithm=name, why=why, lanes=kernel.vectors.lanes, tile=(kernel.mr, kernel.nr))
     if isinstance(kernel, StackKernel):
         why = f"the matrices are smaller than a vector or two, so {kernel.group} at a time fill the lanes"
@@ -118,77 +111,91 @@ def _of_kernel(kernel: Tile | DirectKernel | StackKernel, form: tuning.Pairing |
     return replace(found, algorithm="direct", why=why, lanes=kernel.lanes, tile=(kernel.rows, kernel.columns))
 
 
-def _planned(loop: Loop) -> Explanation:
-    plans, gave_up = _plans(loop)
-    main, method = plans[0], plans[0].method
-    assert method
-    found, staging = _of_kernel(method.kernel, method.form), main.staging
-    threads = min(main.threads, main.tasks) * (staging.threads if staging else 1)
-    name, why, advice = found.algorithm, found.why, list(cpu.advice_on_settings(method.kernel.isa, threads))
-    whole = staging.problem if staging else main.problem
-    if method.form:
+def _planned(loop: Loop, format: Format) -> Explanation:
+    first, *later = loop.plans
+    # After Strassen come the plans for its fringe, unless it gave up and one plan did everything again.
+    gave_up = bool(later) and math.prod(_sides(later[0].whole)) >= math.prod(_sides(first.whole))
+    main, plans = (later[0], later) if gave_up else (first, loop.plans)
+    found, grid, staging, whole = _of_kernel(main.variant, main.is_paired), main.grid, main.staging, main.whole
+    threads = min(grid.launch.threads, grid.launch.tasks) * (staging.threads if staging else 1)
+    name, why, advice = found.algorithm, found.why, list(cpu.advice_on_settings(main.kernel.isa, threads))
+    if main.is_paired:
         why += "; tiles that pass the guard pair their terms, and do three steps of k in the time of two"
-    elif isinstance(method.kernel, Tile) and not gave_up:
-        context = plan.context_of(settings.current(), this_processor())
-        why += f"; no terms are paired: {methods.why_unpaired(whole, context) or 'the transpose is classical'}"
-        if context.arithmetic == "classical" and not methods.why_unpaired(
-            whole, context._replace(arithmetic="guarded")
-        ):
+    elif main.why_unpaired and not gave_up:
+        reasons = [
+            text.format(isa=main.kernel.isa.name) for bit, text in enumerate(UNPAIRED) if main.why_unpaired >> bit & 1
+        ]
+        why += f"; no terms are paired: {reasons[0]}"
+        if reasons == [UNPAIRED[0]]:
             advice.append('arithmetic="guarded" would pair terms where the data allow')
     if main.levels:
         name, why = f"Strassen over {name}", f"the arithmetic is fast, and {counted(main.levels, 'level')} pay; {why}"
     elif gave_up:
         why = "Strassen met a value that is not finite, or lacked memory, so the product is done again, classically"
-    elif plan.strassen_levels(whole, tuning.core(this_processor())):
+    elif _strassen_would_pay(main, loop.problem.shape, format):
         advice.append('arithmetic="fast" would add Strassen, whose error bound is only norm-wise')
-    if any(x.order(whole.format.size) is Order.SCATTERED for x in (whole.a, whole.b)):
+    a, b, c = (order_of(x.row_step, x.column_step, format.size) for x in (whole.a, whole.b, whole.c))
+    if Order.SCATTERED in (a, b):
         advice.append("an operand is contiguous along neither axis: if you reuse it, apply np.ascontiguousarray once")
-    if whole.c.order(whole.format.size) is Order.SCATTERED:
+    if c is Order.SCATTERED:
         advice.append("pass a contiguous out")
     return replace(
         found,
         algorithm=name,
         why=why,
-        blocks={"mc": main.region_rows, "kc": method.kc, "nc": main.nc, "products a task": main.batch},
-        tasks=main.tasks * (whole.count if staging else 1),
+        blocks={"mc": grid.region_rows, "kc": grid.kc, "nc": grid.nc, "products a task": grid.batch},
+        tasks=grid.launch.tasks * (whole.count if staging else 1),
         threads=threads,
-        copies=list(_own_copies(main)),
-        guard=_guard(loop, main.swapped) if method.form else None,
-        notes=list(_notes(plans, loop)),
+        copies=list(_own_copies(main, format)),
+        guard=_guard(loop, main.swapped) if main.is_paired else None,
+        notes=list(_notes(main, loop.problem.shape)),
         advice=advice,
         plans=plans,
     )
 
 
-def _own_copies(main: Plan) -> Iterator[Copy]:
-    kernel, problem = main.method and main.method.kernel, main.problem
-    if isinstance(kernel, Tile):
+def _sides(shape: Any) -> tuple[int, int, int]:
+    return shape.m, shape.k, shape.n
+
+
+def _strassen_would_pay(main: PlanSummary, shape: Any, format: Format) -> bool:
+    if format not in (FLOAT32, FLOAT64) or not isinstance(main.kernel, Tile):
+        return False
+    tuned, outline = (
+        tuning.record(this_processor(), main.kernel.isa),
+        Outline.layout(shape, is_symmetric=main.mirrors),
+    )
+    levels = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(levels_that_pay.address(format))
+    return bool(levels(ctypes.addressof(tuned), ctypes.addressof(outline)))
+
+
+def _own_copies(main: PlanSummary, format: Format) -> Iterator[Copy]:
+    block = main.grid.shape
+    if isinstance(main.kernel, Tile):
         yield Copy("packing", "a and b are packed into panels, a block at a time")
-    elif isinstance(kernel, DirectKernel) and kernel.loads is Loads.PACKED:
+    elif main.packs_b:
         yield Copy("packing", f"{'a' if main.swapped else 'b'} is packed into panels, a block at a time")
     if main.staging:
-        if problem.count > 1:
-            cause = f"k is cut into {problem.count} pieces, which are summed afterwards"
+        if block.count > 1:
+            cause = f"k is cut into {block.count} pieces, which are summed afterwards"
         else:
             cause = "the kernel cannot write the result in its dtype or with its strides"
-        size = math.prod((problem.count, problem.m, problem.n, problem.format.exact.size))
+        size = math.prod((block.count, block.m, block.n, format.exact.size))
         yield Copy("staging", f"the result passes through a buffer: {cause}", size)
 
 
-def _notes(plans: list[Plan], loop: Loop) -> Iterator[str]:
-    main, shape = plans[0], loop.key.shape
-    whole = main.staging.problem if main.staging else main.problem
-    if whole.count < shape.count:
+def _notes(main: PlanSummary, asked: Any) -> Iterator[str]:
+    if main.whole.count < asked.count:
         yield "the stack shares an operand, so it runs as one product"
     if main.swapped:
         yield "it runs transposed, as b.T @ a.T, and the tile and the blocks are that product's"
-    if plans[-1].method is None:
+    if main.mirrors:
         yield "b is a's transpose, so only the upper triangle is computed, and then mirrored"
-    for fringe in plans[1:] if main.levels else ():
-        rest = fringe.staging.problem if fringe.staging else fringe.problem
-        yield f"{spell((rest.m, rest.k))} @ {spell((rest.k, rest.n))} is left over from Strassen's blocks"
-    if main.patience and not main.levels:
-        calls = counted(max(loop.program.patience - 1, 1), "more call")
+    if main.levels and math.prod(_sides(main.whole)) * main.whole.count < math.prod(_sides(asked)) * asked.count:
+        m, k, n = _sides(main.whole)
+        yield f"Strassen's blocks cover {spell((m, k))} @ {spell((k, n))}, and what is left over is multiplied plainly"
+    if main.calls_until_specialised:
+        calls = counted(max(main.calls_until_specialised - 1, 1), "more call")
         yield f"this is a general kernel; one for just this shape, with the same bits, is compiled after {calls}"
 
 

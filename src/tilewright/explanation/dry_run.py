@@ -3,7 +3,6 @@
 NumPy may have cast or copied an operand, made a vector a matrix, and cut a stack into many calls of one shape.
 """
 
-import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.cpu import loops
-from tilewright.backends.cpu.dispatch import multiply
-from tilewright.backends.cpu.formats import FORMATS
 from tilewright.backends.cpu.packed import verdicts
-from tilewright.backends.cpu.planning.programs import Key
-from tilewright.backends.cpu.records import Job
-from tilewright.jit import INDEX, Pointer, Value, constant, loop, routine, stack_array
-from tilewright.jit.interpreter import RUNNING, Outcome, call_python, holding_gil
-from tilewright.jit.system import float_flags_dropped
+from tilewright.backends.cpu.planning.summary import PlanSummary, summarise
+from tilewright.backends.cpu.plans import Plan
+from tilewright.backends.cpu.records import Problem
+from tilewright.jit import Pointer, Value, routine, when
+from tilewright.jit.interpreter import call_python
+from tilewright.jit.outcome import CANCELLED, Outcome
+from tilewright.jit.symbols import callback
 
 
 @dataclass
@@ -28,43 +27,46 @@ class Loop:
     """What the calls of the inner loop did."""
 
     calls: int = 0
-    key: Any = None  # the last call's `Key.layout`
-    program: Any = None  # the last `Program.layout` that it ran; rubbish for a tiny product, which has none
-    addresses: tuple[int, ...] = ()  # of its A, B and C
+    problem: Any = None  # the last call's `Problem.layout`
+    # Those that the last call ran, in order. A tiny product has none.
+    plans: list[PlanSummary] = field(default_factory=list)
     verdicts: np.ndarray = field(default_factory=lambda: np.zeros(verdicts.COUNT, np.int64))  # of all calls
 
 
-_loop: ContextVar[Loop] = ContextVar("tilewright.rehearsal")
+_loop: ContextVar[Loop] = ContextVar("tilewright.dry_run")
 
 
-def _note(key_address: int, given_address: int, job_address: int) -> None:
-    heard, given, job = _loop.get(), Job.layout.from_address(given_address), Job.layout.from_address(job_address)
+@callback
+def _note_call(problem: int) -> int:
+    """Returns where to count the guard's verdicts."""
+    heard = _loop.get()
     heard.calls += 1
-    heard.key = Key.layout.from_buffer_copy(Key.layout.from_address(key_address))
-    heard.program, heard.addresses = Job.layout.from_buffer_copy(job).program, (given.a, given.b, given.c)
-    heard.verdicts += (ctypes.c_int64 * verdicts.COUNT).from_address(job.verdicts)
+    heard.problem, heard.plans = Problem.layout.from_buffer_copy(Problem.layout.from_address(problem)), []
+    return heard.verdicts.ctypes.data
+
+
+@callback
+def _note_plan(plan: int) -> int:
+    _loop.get().plans.append(summarise(plan))
+    return 0
 
 
 @routine
-def _listening_loop(operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value, size: Value) -> None:
-    key, job = loops.read_call("matmul", operands, dimensions, steps, format)
-    job.verdicts = counts = stack_array(INDEX, verdicts.COUNT)
-    with loop(verdicts.COUNT) as verdict:
-        counts[verdict] = 0
-    given = Job.local(a=job.a, b=job.b, c=job.c)  # a program may swap them
-    multiply(key, job, size)
-    with float_flags_dropped(), holding_gil():
-        call_python(Outcome.local(status=RUNNING), _note, key, given, job)
+def _plan_hook(plan: Plan, outcome: Outcome) -> None:
+    with when(call_python(_note_plan.pointer, plan.pointer.address) == -1):
+        outcome.fail(CANCELLED)
 
 
 @routine
-def _typed_loop(name: str, format: int, operands: Pointer, dimensions: Pointer, steps: Pointer) -> None:
-    _listening_loop(operands, dimensions, steps, constant(format), constant(FORMATS[format].size))
+def _listening_loop(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value) -> None:
+    problem = loops.read_call(name, operands, dimensions, steps, format)
+    with when((counts := call_python(_note_call.pointer, problem.pointer.address)) != -1):
+        loops.multiply(problem, plan_hook=_plan_hook.pointer(), verdicts=Pointer.at(counts))
 
 
 def gufunc() -> np.ufunc:
     """To be called only while `listening`."""
-    return loops.matmul_gufunc(_typed_loop)
+    return loops.matmul_gufunc(_listening_loop)
 
 
 @contextmanager

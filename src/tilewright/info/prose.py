@@ -5,7 +5,7 @@ from typing import Any
 from tilewright.backends import registry
 from tilewright.measure.display import amount
 
-TITLES = {"cpu": "CPU", "numa": "NUMA", "blas": "NumPy's BLAS", "mpi": "MPI"}
+TITLES = {"cpu": "CPU", "numa": "NUMA", "blas": "NumPy's BLAS", "mpi": "MPI", "kernel_cache": "Kernel cache"}
 TITLES |= {backend.name: backend.title for backend in registry.DEVICES}
 
 

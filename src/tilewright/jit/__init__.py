@@ -6,7 +6,7 @@ Python's own loops and conditions therefore unroll and specialise, and `with` bl
 
 from tilewright.jit.flow import either, loop, repeat, return_, spans, when
 from tilewright.jit.records import Real, Record
-from tilewright.jit.routines import Routine, call, routine
+from tilewright.jit.routines import Routine, call, quickly_compiled, routine
 from tilewright.jit.values import (
     BYTE,
     FLOAT64,
@@ -22,6 +22,7 @@ from tilewright.jit.values import (
     fused,
     maximum,
     minimum,
+    pick,
     select,
     stack_array,
 )
@@ -51,6 +52,8 @@ __all__ = [
     "loop",
     "maximum",
     "minimum",
+    "pick",
+    "quickly_compiled",
     "repeat",
     "return_",
     "routine",

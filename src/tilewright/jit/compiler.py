@@ -1,21 +1,20 @@
-"""The thin layer over LLVM: optimise a module, then load its machine code or print it."""
+"""The thin layer over LLVM: optimise a module, turn it into machine code or print that, and load machine code."""
 
 import contextlib
-import ctypes
 import functools
-import itertools
 import mmap
+import os
 import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from tilewright.jit.symbols import immortal
 from tilewright.machine import interrupts
 from tilewright.machine.instruction_sets import InstructionSet
-
-Thing = TypeVar("Thing")
 
 lock = threading.RLock()
 # llvmlite has a lock of its own. The hooks run last first, so ours is taken first, as in a compile.
@@ -27,26 +26,18 @@ _ROOM, _ROOM_PER_CHARACTER = 16 << 20, 32  # what a compile may need, with a wid
 _SPARE_MAPPINGS, _LOADS_BETWEEN_COUNTS = 2000, 64  # Each load takes up to three of Linux's memory mappings.
 
 _loads = 0
-_serial_numbers = itertools.count()
 
 
-def immortal(thing: Thing) -> Thing:
-    """Never free an object that generated code uses, not even at exit, when idle workers are still running."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
-    return thing
-
-
-def unique_name(stem: str) -> str:
-    return f"tilewright_{stem}_{next(_serial_numbers)}"
-
-
-def _new_target(isa: InstructionSet | None) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _new_target(isa: InstructionSet | None, is_quick: bool = False) -> Any:
+    if isa and isa.architecture not in (None, os.uname().machine):
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
     triple = f"{isa.architecture}-unknown-linux-gnu" if isa and isa.architecture else llvm.get_process_triple()
     features = ",".join(f"+{feature}" for feature in isa.features) if isa else ""
-    return llvm.Target.from_triple(triple).create_target_machine(features=features, opt=2, jit=True)
+    return llvm.Target.from_triple(triple).create_target_machine(features=features, opt=0 if is_quick else 2, jit=True)
 
 
 _target = functools.cache(_new_target)
@@ -82,7 +73,7 @@ def _require_mappings() -> None:
 def _optimised(module: ir.Module, isa: InstructionSet) -> Any:
     """Generators unroll and vectorise by themselves, so a few clean-up passes do, in a fraction of -O2's time."""
     _require_room(_ROOM)
-    target = _target(isa)
+    target = _target(isa, False)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     _require_room(_ROOM + _ROOM_PER_CHARACTER * len(text := str(module)))
     parsed = llvm.parse_assembly(text)
@@ -98,16 +89,29 @@ def _optimised(module: ir.Module, isa: InstructionSet) -> Any:
 
 
 @interrupts.deferred()
-def load(module: ir.Module, isa: InstructionSet) -> int:
-    """Compile a module and return the address of the function that bears its name."""
-    _require_mappings()
+def translate(module: ir.Module, isa: InstructionSet, is_quick: bool) -> bytes:
+    """The module as an object file. A quick translation takes a third of the time, and its code three times as long."""
     optimised = _optimised(module, isa)
-    _engine().add_object_file(llvm.ObjectFileRef.from_data(_target(isa).emit_object(optimised)))
+    return bytes(_target(isa, is_quick).emit_object(optimised))
+
+
+@interrupts.deferred()
+def load(objects: Mapping[str, bytes], outside: Mapping[str, int]) -> Sequence[int]:
+    """Load object files, each under the name of its function, and return the addresses of those.
+
+    They may call each other and whatever was loaded before. `outside` must have every other name that they use.
+    """
+    _require_room(_ROOM)
+    _require_mappings()
+    for name, address in outside.items():
+        llvm.add_symbol(name, address)
+    for code in objects.values():
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
-    return int(_engine().get_function_address(module.name))
+    return [_engine().get_function_address(name) for name in objects]
 
 
 @interrupts.deferred()
 def assembly(module: ir.Module, isa: InstructionSet) -> str:
     optimised = _optimised(module, isa)
-    return str(_target(isa).emit_assembly(optimised))
+    return str(_target(isa, False).emit_assembly(optimised))

@@ -10,7 +10,7 @@ from ctypes import POINTER, c_char_p, c_int, c_uint32, c_void_p
 
 import numpy as np
 
-from tilewright.jit.compiler import immortal
+from tilewright.jit.symbols import immortal
 
 _REPLACE_LOOP_BY_SIGNATURE, _FROM_FUNC_AND_DATA_AND_SIGNATURE = 30, 31
 _NO_IDENTITY = -1

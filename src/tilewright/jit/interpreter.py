@@ -1,35 +1,24 @@
 """Generated code and the Python interpreter: the GIL, exceptions and Ctrl-C.
 
-Native work never throws. It sets the Python exception, marks its `Outcome`, and unwinds by returning.
+When Python raises inside native work, the exception stays set, and the work's `Outcome` is CANCELLED.
 """
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tilewright.jit.compiler import immortal
-from tilewright.jit.flow import when
+from tilewright import settings
+from tilewright.jit.flow import loop, when
+from tilewright.jit.outcome import CANCELLED, Outcome
 from tilewright.jit.records import Record
-from tilewright.jit.routines import routine
+from tilewright.jit.routines import quickly_compiled, routine
+from tilewright.jit.symbols import python_object, shared_memory
 from tilewright.jit.system import c_call, float_flags_dropped, nanoseconds
-from tilewright.jit.values import INDEX, INT, Value, Variable, stack_array
+from tilewright.jit.values import INDEX, INT, Pointer, Value, Variable, constant, stack_array
 
-RUNNING, RAISED, OUT_OF_MEMORY, GAVE_UP = range(4)
 _POLL_NANOSECONDS = 100_000_000  # taking the GIL from a busy thread costs 5 ms
-
-
-class Outcome(Record):
-    """How one call from Python is going. Every thread that works for the call stops once it has failed."""
-
-    status: Value
-
-    def running(self) -> Value:
-        return self.place("status").atomic_load() == RUNNING
-
-    def fail(self, status: int) -> None:
-        self.place("status").replace(RUNNING, status)
 
 
 class _Signals(Record):
@@ -38,6 +27,8 @@ class _Signals(Record):
 
 
 _signals = _Signals.layout()
+_SIGNALS = shared_memory("signals", _signals)
+_LIVE_BLOCKS, _SCOPED = shared_memory("live_blocks", settings.live_blocks), python_object("scoped", settings.scoped)
 
 
 def _note_main_thread() -> None:
@@ -61,8 +52,9 @@ def gil_released(condition: Value) -> Iterator[None]:
     # PyGILState_Check would do, but it answers yes to everyone once a subinterpreter has existed.
     holder = "PyThreadState_GetUnchecked" if sys.version_info >= (3, 13) else "_PyThreadState_UncheckedGet"
     saved = Variable(0)
-    with when(condition), when(c_call(holder, returns=INDEX) == c_call("PyGILState_GetThisThreadState", returns=INDEX)):
-        saved.set(c_call("PyEval_SaveThread", returns=INDEX))
+    with when(condition), when((state := c_call(holder, returns=INDEX)) != 0):
+        with when(state == c_call("PyGILState_GetThisThreadState", returns=INDEX)):
+            saved.set(c_call("PyEval_SaveThread", returns=INDEX))
     yield
     with when(saved != 0):
         c_call("PyEval_RestoreThread", saved)
@@ -70,25 +62,45 @@ def gil_released(condition: Value) -> Iterator[None]:
 
 @routine
 def poll_signals(outcome: Outcome) -> None:
-    """On the main thread, ten times a second, run Python's signal handlers; fail if one raises."""
-    signals = _Signals.over(_signals)
+    """A cancel hook. On the main thread, ten times a second, run Python's signal handlers; fail if one raises."""
+    signals = _Signals.over(_SIGNALS)
     with when((c_call("pthread_self", returns=INDEX) == signals.main_thread) & outcome.running()):
         now = nanoseconds(coarse=True)
         with when(now > signals.next_poll), float_flags_dropped(), holding_gil():
             signals.next_poll = now + _POLL_NANOSECONDS
             with when(c_call("PyErr_CheckSignals", returns=INT) != 0):
-                outcome.place("status").atomic("xchg", RAISED)
+                outcome.place("status").atomic("xchg", CANCELLED)
 
 
-def call_python(outcome: Outcome, function: Callable[..., None], *records: Record) -> None:
-    """With the GIL held, call `function` on the records' addresses. Unlike a ctypes callback, it may raise."""
-    arguments, answer = stack_array(INDEX, len(records)), Variable(0)
-    with when(c_call("PyErr_Occurred", returns=INDEX) == 0):
-        for index, record in enumerate(records):
-            arguments[index] = c_call("PyLong_FromVoidPtr", record, returns=INDEX)
+def scoped_settings() -> Value:
+    """The address of the settings of the `tw.config` block that this thread is in, or 0."""
+    found = stack_array(INDEX, 1)
+    found[0] = 0
+    with when(_LIVE_BLOCKS.pointer.atomic_load() != 0), holding_gil():
+        c_call("PyContextVar_Get", _SCOPED.pointer, 0, found)
+        c_call("Py_DecRef", found[0])
+    return found[0]
+
+
+def call_python(function: Pointer, *numbers: Value) -> Value:
+    """The integer that a `symbols.callback` returns for these, or -1 if it raised. This waits for the GIL."""
+    arguments = stack_array(INDEX, 3)
+    for place, number in enumerate(numbers):
+        arguments[place] = number
+    return _call_python(function, arguments, constant(len(numbers)))
+
+
+@quickly_compiled
+def _call_python(function: Pointer, numbers: Pointer, count: Value) -> Value:
+    """Unlike a ctypes callback, this leaves an exception set. The numbers are overwritten."""
+    arguments, result = numbers.to(INDEX), Variable(-1)
+    with float_flags_dropped(), holding_gil(), when(c_call("PyErr_Occurred", returns=INDEX) == 0):
+        with loop(count) as place:
+            arguments[place] = c_call("PyLong_FromLongLong", arguments[place], returns=INDEX)
         with when(c_call("PyErr_Occurred", returns=INDEX) == 0):
-            answer.set(c_call("PyObject_Vectorcall", id(immortal(function)), arguments, len(records), 0, returns=INDEX))
-        for reference in (answer, *(arguments[index] for index in range(len(records)))):
-            c_call("Py_DecRef", reference)
-    with when(answer == 0):
-        outcome.fail(RAISED)
+            with when((answer := c_call("PyObject_Vectorcall", function, arguments, count, 0, returns=INDEX)) != 0):
+                result.set(c_call("PyLong_AsLongLong", answer, returns=INDEX))
+                c_call("Py_DecRef", answer)
+        with loop(count) as place:
+            c_call("Py_DecRef", arguments[place])
+    return result

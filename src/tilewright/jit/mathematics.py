@@ -4,28 +4,19 @@ glibc's vector library serves where it has the function, within 4 units in the l
 function is called on each lane. Either way a lane's result does not depend on the other lanes.
 """
 
-import ctypes
-import functools
 import platform
 from collections.abc import Sequence
 
 from llvmlite import ir
 
 from tilewright.jit.routines import call
-from tilewright.jit.values import FLOAT32, INT, Pointer, Value, builder, intrinsic
+from tilewright.jit.symbols import resolve
+from tilewright.jit.values import FLOAT32, INT, Value, builder, external, intrinsic
 from tilewright.jit.vectors import Vectors, shuffle
 
 _INSTRUCTIONS = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 # The letter of the vector function ABI, by architecture and vector size.
 _ABI = {("x86_64", 16): "b", ("x86_64", 32): "d", ("x86_64", 64): "e", ("aarch64", 16): "n"}
-
-
-@functools.cache
-def _symbol(library: str | None, name: str) -> int | None:
-    try:
-        return ctypes.cast(ctypes.CDLL(library)[name], ctypes.c_void_p).value
-    except (OSError, AttributeError):
-        return None
 
 
 def lanes_of(values: Value) -> list[Value]:
@@ -44,12 +35,11 @@ def mathematical(name: str, operands: Sequence[Value], vector_bytes: int) -> Val
         return exact(name, *operands)
     size, name = (4, name + "f") if kind.element == FLOAT32 else (8, name)
     lanes, abi = vector_bytes // size, _ABI.get((platform.machine(), vector_bytes))
-    if address := _symbol("libmvec.so.1", f"_ZGV{abi}N{lanes}{'v' * len(operands)}_{name}"):
-        function, register = Pointer.at(address), ir.VectorType(kind.element, lanes)
+    if resolve(symbol := f"libmvec.so.1:_ZGV{abi}N{lanes}{'v' * len(operands)}_{name}"):
+        function, register = external(symbol), ir.VectorType(kind.element, lanes)
         parts = ([shuffle(x, range(first, first + lanes)) for x in operands] for first in range(0, kind.count, lanes))
         low, *high = (call(function, *part, returns=register) for part in parts)
         return shuffle(low, range(kind.count), *high)
-    if not (address := _symbol("libm.so.6", name) or _symbol(None, name)):
-        raise OSError(f"the C library has no function {name}")
+    function = external(f"libm.so.6:{name}" if resolve(f"libm.so.6:{name}") else name)
     each = zip(*map(lanes_of, operands), strict=True)
-    return Vectors(size, kind.count).of([call(Pointer.at(address), *lane, returns=kind.element) for lane in each])
+    return Vectors(size, kind.count).of([call(function, *lane, returns=kind.element) for lane in each])

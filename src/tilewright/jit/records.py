@@ -11,8 +11,21 @@ import ctypes
 import inspect
 from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
-from tilewright.jit.compiler import immortal
-from tilewright.jit.values import ADDRESS, FLOAT64, INDEX, Number, Pointer, Value, stack_array
+from tilewright.jit.symbols import Symbol
+from tilewright.jit.values import (
+    ADDRESS,
+    BIT,
+    BYTE,
+    FLOAT64,
+    INDEX,
+    VOID,
+    Number,
+    Pointer,
+    Value,
+    constant,
+    declared,
+    stack_array,
+)
 
 Real: TypeAlias = Annotated[Value, "float64"]  # a plain `Value` in a field or parameter is a 64-bit integer
 
@@ -45,10 +58,11 @@ class Record:
     layout: ClassVar[Any]
     words: ClassVar[int]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, union: bool = False) -> None:
+        """The fields of a union share their memory, so it holds one of them at a time."""
         kinds = inspect.get_annotations(cls)
         fields = [(name, _SCALARS[kind][1] if kind in _SCALARS else kind.layout) for name, kind in kinds.items()]
-        cls.layout = type(cls.__name__, (ctypes.Structure,), {"_fields_": fields})
+        cls.layout = type(cls.__name__, (ctypes.Union if union else ctypes.Structure,), {"_fields_": fields})
         cls.words = ctypes.sizeof(cls.layout) // 8
         for name, kind in kinds.items():
             setattr(cls, name, _Field(kind, getattr(cls.layout, name).offset))
@@ -62,9 +76,9 @@ class Record:
         return cls(stack_array(INDEX, cls.words)).update(**fields)
 
     @classmethod
-    def over(cls, memory: Any, index: Number = 0) -> Self:
-        """Record number `index` in a ctypes object, which from now on lives as long as the process."""
-        return cls.element(Pointer.at(ctypes.addressof(immortal(memory))), index)
+    def over(cls, memory: Symbol, index: Number = 0) -> Self:
+        """Record number `index` in memory that Python shares."""
+        return cls.element(memory.pointer, index)
 
     @classmethod
     def element(cls, array: Pointer, index: Number) -> Self:
@@ -80,8 +94,16 @@ class Record:
         return self
 
     def copy_of(self, other: Self) -> Self:
-        for word in range(self.words):
-            self.pointer.to(INDEX)[word] = other.pointer.to(INDEX)[word]
+        declared(
+            "llvm.memcpy.p0.p0.i64", VOID, [self.pointer, other.pointer, constant(8 * self.words), constant(0, BIT)]
+        )
+        return self
+
+    def clear(self) -> Self:
+        """Set every field to zero."""
+        declared(
+            "llvm.memset.p0.i64", VOID, [self.pointer, constant(0, BYTE), constant(8 * self.words), constant(0, BIT)]
+        )
         return self
 
     def private(self) -> Self:

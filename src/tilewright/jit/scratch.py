@@ -4,19 +4,21 @@ The thread that uses a buffer is the first to touch it, so its pages lie on that
 """
 
 import ctypes
-import functools
 import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilewright.jit.flow import either, repeat, return_, when
-from tilewright.jit.interpreter import OUT_OF_MEMORY, Outcome
+from tilewright.jit.outcome import OUT_OF_MEMORY, Outcome
 from tilewright.jit.records import Record
-from tilewright.jit.routines import routine
+from tilewright.jit.routines import quickly_compiled
+from tilewright.jit.symbols import shared_memory
 from tilewright.jit.system import CACHE_LINE, c_call
-from tilewright.jit.values import INDEX, Pointer, Value, Variable
+from tilewright.jit.values import INDEX, INT, Pointer, Value, Variable, stack_array
 
 _HUGE_PAGE = 2 << 20  # packed blocks in small pages collide in the L2 cache and overrun the TLB
+_NO_KEY = -1
+_KEY = shared_memory("scratch_key", ctypes.c_int64(_NO_KEY))  # under which the C library keeps each thread's top buffer
 
 
 class _Buffer(Record):
@@ -26,7 +28,7 @@ class _Buffer(Record):
     below: Value
 
 
-@routine
+@quickly_compiled
 def _free_all(top: Value) -> None:
     rest = Variable(top)
     with repeat(lambda: rest != 0):
@@ -35,17 +37,24 @@ def _free_all(top: Value) -> None:
         c_call("free", buffer)
 
 
-@functools.cache
-def _key() -> int:
-    key = ctypes.c_uint()
-    if ctypes.pythonapi.pthread_key_create(ctypes.byref(key), ctypes.c_void_p(_free_all.address())):
-        raise MemoryError("the process has no thread-local key left")
-    return key.value
+def _key() -> Value:
+    return _KEY.pointer.atomic_load()
 
 
-@routine
+def _make_key() -> None:
+    """Of several threads that come here at once, one wins."""
+    made = stack_array(INT, 1)
+    with when(c_call("pthread_key_create", made, _free_all.pointer(), returns=INT) != 0):
+        return_(0)
+    with when(~_KEY.pointer.replace(_NO_KEY, made[0].convert(INDEX))):
+        c_call("pthread_key_delete", made[0])
+
+
+@quickly_compiled
 def _take(size: Value) -> Value:
     """This thread's top buffer, or a larger one in its place, or 0."""
+    with when(_key() == _NO_KEY):
+        _make_key()
     kept = c_call("pthread_getspecific", _key(), returns=INDEX)
     with when(kept != 0):
         c_call("pthread_setspecific", _key(), _Buffer(Pointer.at(kept)).below)

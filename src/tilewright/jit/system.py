@@ -1,13 +1,24 @@
 """What generated code asks of the C library: any function by name, the clock and the floating-point state."""
 
-import ctypes
-import platform
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilewright.jit.records import Record
 from tilewright.jit.routines import call
-from tilewright.jit.values import INDEX, INT, VOID, Number, Pointer, Type, Value, assembly, constant, stack_array
+from tilewright.jit.values import (
+    INDEX,
+    INT,
+    VOID,
+    Number,
+    Pointer,
+    Type,
+    Value,
+    assembly,
+    constant,
+    external,
+    stack_array,
+)
 
 CACHE_LINE = 64
 FLOAT_STATE_WORDS = 8  # room for any platform's fenv_t
@@ -15,14 +26,9 @@ _ALL_FLAGS = -1  # the C library keeps the bits that it knows
 _CLOCK_MONOTONIC, _CLOCK_MONOTONIC_COARSE = 1, 6
 
 
-def c_address(name: str) -> int:
-    """The address of a function of the C library or the interpreter."""
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-
-
 def c_call(name: str, *arguments: Number | Pointer | Record, returns: Type = VOID) -> Value:
     """Call a C function. Integer arguments travel as 64 bits, which suits `int` too on 64-bit Linux."""
-    return call(Pointer.at(c_address(name)), *arguments, returns=returns)
+    return call(external(name), *arguments, returns=returns)
 
 
 def nanoseconds(coarse: bool = False) -> Value:
@@ -34,7 +40,7 @@ def nanoseconds(coarse: bool = False) -> Value:
 
 def pause() -> None:
     """Tell the core that this loop only waits, so that its other hardware thread may run."""
-    assembly({"x86_64": "pause", "aarch64": "yield"}.get(platform.machine(), ""), "", VOID)
+    assembly({"x86_64": "pause", "aarch64": "yield"}.get(os.uname().machine, ""), "", VOID)
 
 
 def raised_float_flags() -> Value:

@@ -1,10 +1,12 @@
 """Run-time values with Python's operators: numbers, vectors, variables and pointers.
 
-Integers are signed and wrap. Floating-point operations are IEEE's, with no fast-math licence.
+Integers are signed and wrap. Floating-point operations are IEEE's, with no fast-math licence. As in Python, a single
+64-bit integer becomes a float64 when it meets one, and `/` gives a float64.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeAlias
@@ -16,6 +18,7 @@ Type: TypeAlias = Any
 BIT, BYTE, INT, INDEX = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 _FLOATS = FLOAT16, FLOAT32, FLOAT64
+_FLOAT_CLASSES = tuple(map(type, _FLOATS))
 ADDRESS, VOID = ir.PointerType(), ir.VoidType()
 
 writing: ContextVar[ir.IRBuilder] = ContextVar("tilewright.builder")
@@ -32,28 +35,50 @@ def element_of(kind: Type) -> Type:
 
 
 def _is_float(kind: Type) -> bool:
-    return element_of(kind) in _FLOATS
+    return isinstance(element_of(kind), _FLOAT_CLASSES)
+
+
+@functools.lru_cache(1024)
+def _integer(number: int) -> Value:
+    """Nearly every instruction has one, and llvmlite is slow to make and to print them."""
+    return Value(INDEX(number))
 
 
 def constant(number: Number, kind: Type = INDEX) -> Value:
     """A Python number as a value of type `kind`, in every lane. A value passes through."""
     if isinstance(number, Value):
         return number
+    if kind is INDEX:
+        return _integer(int(number))
     if isinstance(kind, ir.VectorType):
         return Value(kind([constant(number, kind.element).ir] * kind.count))
-    return Value(kind(float(number) if _is_float(kind) else number))
+    return Value(kind(float(number) if _is_float(kind) else int(number)))
+
+
+def coerced(number: Number, kind: Type) -> Value:
+    """A number for a place of type `kind`. A condition may stand for an integer, and an integer for a float64."""
+    value = constant(number, kind)
+    if value.type is kind:
+        return value
+    if value.type == FLOAT64 and kind == INDEX:
+        raise TypeError("a float64 cannot stand for an integer; use `convert`")
+    return value.convert(kind) if (value.type, kind) in ((BIT, INDEX), (INDEX, FLOAT64)) else value
 
 
 def _alike(*numbers: Number) -> list[Any]:
     """LLVM operands of one type: Python numbers take the type of the values beside them."""
     kind = next((number.type for number in numbers if isinstance(number, Value)), INDEX)
-    return [constant(number, kind).ir for number in numbers]
+    if kind is INDEX and any(isinstance(x, float) or (isinstance(x, Value) and x.type is FLOAT64) for x in numbers):
+        kind = FLOAT64
+    return [(coerced if kind is FLOAT64 else constant)(number, kind).ir for number in numbers]
 
 
 def _arithmetic(for_integers: str, for_floats: str = "", reflected: bool = False) -> Callable[[Value, Number], Value]:
     def operate(self: Value, other: Number) -> Value:
         operands = _alike(other, self) if reflected else _alike(self, other)
-        instruction = getattr(builder(), for_floats if _is_float(self.type) else for_integers)
+        if not for_integers and operands[0].type is INDEX:
+            operands = [builder().sitofp(operand, FLOAT64) for operand in operands]
+        instruction = getattr(builder(), for_floats if _is_float(operands[0].type) else for_integers)
         if isinstance(self.type, ir.VectorType) and self.type.count == 1:
             # NEON would work on a second lane too, whose junk may raise a flag.
             result = instruction(*(builder().extract_element(operand, INT(0)) for operand in operands))
@@ -65,10 +90,11 @@ def _arithmetic(for_integers: str, for_floats: str = "", reflected: bool = False
 
 def _comparison(symbol: str) -> Callable[[Value, Number], Value]:
     def compare(self: Value, other: Number) -> Value:
-        if not _is_float(self.type):
-            return Value(builder().icmp_signed(symbol, *_alike(self, other)))
+        operands = _alike(self, other)
+        if not _is_float(operands[0].type):
+            return Value(builder().icmp_signed(symbol, *operands))
         instruction = builder().fcmp_unordered if symbol == "!=" else builder().fcmp_ordered
-        return Value(instruction(symbol, *_alike(self, other)))
+        return Value(instruction(symbol, *operands))
 
     return compare
 
@@ -89,7 +115,10 @@ class Value:
     __sub__, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", reflected=True)
     __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", reflected=True)
     __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")  # for counts, which are never negative
-    __and__, __or__, __xor__ = _arithmetic("and_"), _arithmetic("or_"), _arithmetic("xor")
+    __rfloordiv__ = _arithmetic("udiv", reflected=True)
+    __and__ = __rand__ = _arithmetic("and_")
+    __or__ = __ror__ = _arithmetic("or_")
+    __xor__, __rlshift__ = _arithmetic("xor"), _arithmetic("shl", reflected=True)
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
     __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
@@ -180,7 +209,7 @@ class Pointer:
         return Value(builder().load((self + offset).ir, typ=self.element, align=1))
 
     def __setitem__(self, offset: Number, value: Number) -> None:
-        builder().store(constant(value, self.element).ir, (self + offset).ir, align=1)
+        builder().store(coerced(value, self.element).ir, (self + offset).ir, align=1)
 
     def prefetch(self) -> None:
         """Ask for this line in the L1 cache; Zen 5 all but ignores a request for L2. Any address is safe."""
@@ -216,6 +245,15 @@ def declared(name: str, returns: Type, arguments: Sequence[Value | Pointer]) -> 
     return Value(builder().call(module.globals.get(name) or ir.Function(module, signature, name), operands))
 
 
+def external(name: str) -> Pointer:
+    """The address of a function or of data outside this routine. See `symbols` for the names."""
+    module = builder().module
+    if not (variable := module.globals.get(name)):
+        variable = ir.GlobalVariable(module, ir.ArrayType(BYTE, 0), name)
+        variable.type = ADDRESS
+    return Pointer(variable)
+
+
 def intrinsic(name: str, returns: Type, overloads: Sequence[Type], *arguments: Value | Pointer) -> Value:
     """Call `llvm.<name>`, whose full name lists the types in `overloads`."""
     suffixes = [
@@ -239,15 +277,33 @@ def fused(left: Value, right: Value, addend: Value) -> Value:
     return intrinsic("fmuladd", left.type, [left.type], left, right, addend)
 
 
-def select(condition: Value, if_true: Number, if_false: Number) -> Value:
+def floor_power_of_two(count: Value) -> Value:
+    """The greatest power of two that is at most a positive `count`."""
+    return 1 << 63 - intrinsic("ctlz", INDEX, [INDEX], count, constant(1, BIT))
+
+
+def select(condition: Value | bool, if_true: Number, if_false: Number) -> Value:
+    """Both are computed. With a condition that Python knows, this and the functions below serve plain numbers too."""
+    if not isinstance(condition, Value):
+        return if_true if condition else if_false  # type: ignore[return-value]
     return Value(builder().select(condition.ir, *_alike(if_true, if_false)))
 
 
-def minimum(left: Value, right: Number) -> Value:
-    """The smaller, or `right` if either is NaN."""
-    return select(left < right, left, right)
+def minimum(left: Number, right: Number, *others: Number) -> Value:
+    """The smallest, or `right` if either of two is NaN."""
+    smaller = select(left < right, left, right)
+    return minimum(smaller, *others) if others else smaller
 
 
-def maximum(left: Value, right: Number) -> Value:
-    """The larger, or `right` if either is NaN."""
-    return select(left > right, left, right)
+def maximum(left: Number, right: Number, *others: Number) -> Value:
+    """The largest, or `right` if either of two is NaN."""
+    larger = select(left > right, left, right)
+    return maximum(larger, *others) if others else larger
+
+
+def pick(index: Value, choices: Sequence[Number]) -> Value:
+    """`choices[index]`."""
+    chosen = choices[0]
+    for number, choice in enumerate(choices[1:], 1):
+        chosen = select(index == number, choice, chosen)
+    return constant(chosen)

@@ -15,7 +15,8 @@ _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_A
 _RUNTIME_PATH = r"/.*/lib(?:gomp|omp|iomp5)\b.*"  # GNU's, LLVM's and Intel's, also as wheels rename them
 
 MASK_BYTES = 1024
-_native_mask = ctypes.create_string_buffer(MASK_BYTES)
+# A `cpu_set_t` with the latest answer of `allowed`, for native code. It is empty unless OpenMP was asked to bind.
+native_mask = ctypes.create_string_buffer(MASK_BYTES)
 
 
 def allowed() -> set[int]:
@@ -23,14 +24,8 @@ def allowed() -> set[int]:
     if not _binding_is_requested():
         return set(os.sched_getaffinity(os.getpid()))
     cores = _widened(os.getpid())
-    _native_mask.raw = sum(1 << core for core in cores).to_bytes(MASK_BYTES, "little")
+    native_mask.raw = sum(1 << core for core in cores).to_bytes(MASK_BYTES, "little")
     return cores
-
-
-def native_mask() -> int:
-    """The address of a `cpu_set_t` with the latest answer of `allowed`. It is empty unless OpenMP was asked to bind."""
-    allowed()
-    return ctypes.addressof(_native_mask)
 
 
 def unpin() -> None:

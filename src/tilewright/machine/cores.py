@@ -1,6 +1,7 @@
 """How many threads to use when the settings do not say."""
 
 import contextlib
+import functools
 import math
 import os
 import sys
@@ -34,7 +35,11 @@ def default_threads() -> int:
     return _threads
 
 
+_find_cores_for_workers = functools.cache(affinity.allowed)  # which leaves them in `affinity.native_mask`
+
+
 def threads_for(chosen: Settings) -> int:
+    _find_cores_for_workers()
     return chosen.threads or default_threads()
 
 

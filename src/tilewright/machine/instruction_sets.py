@@ -2,15 +2,15 @@
 
 import functools
 import platform
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
 from tilewright.machine import interrupts
 
 
-@dataclass(frozen=True)
-class InstructionSet:
+class InstructionSet(NamedTuple):
     name: str
     architecture: str | None  # as `platform.machine()` spells it; None for whatever Python runs on
     features: tuple[str, ...]  # LLVM's names
@@ -44,9 +44,13 @@ INSTRUCTION_SETS = {
 @interrupts.deferred()
 def available() -> tuple[InstructionSet, ...]:
     """The instruction sets that this CPU and its operating system can run, widest first."""
-    features = llvm.get_host_cpu_features()
+    return with_features({name for name, is_present in llvm.get_host_cpu_features().items() if is_present})
+
+
+def with_features(features: Collection[str]) -> tuple[InstructionSet, ...]:
+    """Those of a CPU of this architecture that has these features."""
     return tuple(
-        replace(isa, features=isa.features + tuple(filter(features.get, isa.optional)))
+        isa._replace(features=isa.features + tuple(name for name in isa.optional if name in features))
         for isa in INSTRUCTION_SETS.values()
-        if isa.architecture in (None, platform.machine()) and all(features.get(name) for name in isa.features)
+        if isa.architecture in (None, platform.machine()) and all(name in features for name in isa.features)
     )

@@ -17,11 +17,17 @@ from functools import partial
 _SIGACTION_BYTES = 256  # room for any platform's struct sigaction
 _NAP_MICROSECONDS = 20
 
+_is_deferring = False  # whether the main thread is in a `deferred` block
+
 
 @contextmanager
 def deferred() -> Iterator[None]:
     """Python's handlers for the signals that arrive during the block run after it."""
-    numbers = range(1, signal.NSIG) if threading.current_thread() is threading.main_thread() else ()
+    global _is_deferring
+    if _is_deferring or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    numbers = range(1, signal.NSIG)
     handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
     arrived: set[int] = set()  # Their frames would keep the block's objects alive.
     try:
@@ -29,7 +35,11 @@ def deferred() -> Iterator[None]:
             for number, handler in handlers.items():
                 restoring.callback(_set_handler, number, handler)
                 _set_handler(number, lambda number, frame: arrived.add(number))
-            yield
+            _is_deferring = True
+            try:
+                yield
+            finally:
+                _is_deferring = False
     finally:
         for number in arrived:
             handlers[number](number, inspect.currentframe())

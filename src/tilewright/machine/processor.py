@@ -1,18 +1,32 @@
 """The facts about a CPU that planning depends on."""
 
 import functools
-from dataclasses import dataclass
+import os
 from pathlib import Path
+from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
 from tilewright.machine import hardware, instruction_sets, interrupts
 from tilewright.machine.cgroups import ROOT
-from tilewright.machine.instruction_sets import InstructionSet
+from tilewright.machine.instruction_sets import INSTRUCTION_SETS, InstructionSet
+
+_AVX2 = INSTRUCTION_SETS["avx2"].features
+_AVX512 = _AVX2 + INSTRUCTION_SETS["avx512"].features
+_VNNI = _AVX512 + INSTRUCTION_SETS["avx512"].optional
+# The CPUs that kernels can be compiled for from elsewhere, by architecture and LLVM's name, with their features.
+_NAMED: dict[str, dict[str, tuple[str, ...]]] = {
+    "x86_64": {
+        **dict.fromkeys(("znver1", "znver2", "znver3", "haswell", "broadwell", "skylake", "alderlake"), _AVX2),
+        "skylake-avx512": _AVX512,
+        **dict.fromkeys(("znver4", "znver5", "cascadelake", "icelake-server"), _VNNI),
+        **dict.fromkeys(("sapphirerapids", "emeraldrapids", "graniterapids"), _VNNI),
+    },
+    "aarch64": dict.fromkeys(("neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2"), ()),
+}
 
 
-@dataclass(frozen=True)
-class Processor:
+class Processor(NamedTuple):
     core: str  # LLVM's name for the microarchitecture, such as "znver5"
     instruction_sets: tuple[InstructionSet, ...]  # widest first
     l2_bytes: int  # one hardware thread's share
@@ -36,6 +50,15 @@ def l2_share(root: Path = ROOT) -> int:
 @interrupts.deferred()
 def this_processor() -> Processor:
     return Processor(llvm.get_host_cpu_name(), instruction_sets.available(), l2_share())
+
+
+def named(core: str) -> Processor:
+    """Another CPU of this architecture. No kernel depends on the size of its caches, so it is given this one's."""
+    if core == this_processor().core:
+        return this_processor()
+    if core not in (known := _NAMED.get(os.uname().machine, {})):
+        raise ValueError(f"there is no {os.uname().machine} CPU called {core}; the names are {', '.join(known)}")
+    return Processor(core, instruction_sets.with_features(known[core]), l2_share())
 
 
 def description() -> str:

@@ -5,18 +5,23 @@
 
 So with no profile open, a call pays for one test of an empty list. Only a thread's outermost call is an event, and
 the phases of any inside it are its own.
-
-A kernel empties the caches, after which Python takes 3 us to note a call. So `call` is generated code, which
-`jit/stopwatch` supplies. It counts by itself the calls that repeat an earlier one, and hands the others to `ledger`.
 """
 
 import ctypes
 import functools
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from threading import get_ident
 from time import perf_counter_ns
+from types import CodeType
 from typing import Any, Literal, Protocol, TypeVar, cast
+
+import numpy as np
+
+from tilewright.machine import interrupts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -24,42 +29,85 @@ Part = Literal["compile", "copy_in", "kernel", "copy_out", "communication"]
 Signature = tuple[Any, ...]  # cheap to make and to hash; see `workloads`
 Sign = Callable[[tuple[Any, ...], dict[str, Any], Any], Signature]  # from the arguments, the keywords and the result
 
-# The words that a thread shares with generated code. Times are in nanoseconds, and `COVERED` is that since the
-# previous event in which any thread was calling.
-WORDS = 8
-BUSY, MARKED, DIGEST, TASKS, THREADS, TOTAL, KERNEL, COVERED = range(WORDS)
-_METH_FASTCALL, _METH_VARARGS_AND_KEYWORDS = 0x80, 0x3
+Key = tuple[int, int, str, Signature, int, int]  # the caller's code and place, name, signature, tasks, threads
 
-profiles: list[Any] = []
+KERNEL, TASKS, THREADS = _WORDS = range(3)  # what generated code notes for each thread; the first is in nanoseconds
+_NO_WORDS = memoryview(bytes(8 * len(_WORDS))).cast("q")
+_LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
+
+
+class Listener(Protocol):
+    def add(self, key: Key, code: CodeType, total: int, kernel: int, covered: int, marks: "Marks | None") -> None:
+        """Hear of one call, under `lock`. `covered` is the time since the last in which any thread was in a call."""
+
+
+profiles: list[Listener] = []
+is_watched = ctypes.c_int64()  # whether there are any, for generated code
 words_key = ctypes.c_uint()  # under which the C library keeps each thread's words, and frees them when it ends
+lock = threading.RLock()
+_calling: set[int] = set()  # the threads that are in a call
+_uncounted_since = 0  # so that time in which several threads were calling counts once
 
 _libc = ctypes.CDLL(None)
 _libc.calloc.restype = _libc.pthread_getspecific.restype = ctypes.c_void_p
 _libc.pthread_key_create(ctypes.byref(words_key), _libc.free)
+interrupts.hold_across_forks(lock)
+os.register_at_fork(after_in_child=lambda: _calling.intersection_update([get_ident()]))
 
 
-class _Call(Protocol):
-    def __call__(
-        self, name: str, sign: Sign, run: Callable[..., Result], values: tuple[Any, ...], keywords: dict[str, Any], /
-    ) -> Result:
-        """`run(*values, **keywords)` as one event, of the nearest caller outside tilewright and NumPy."""
+def listen(profile: Listener, on: bool) -> None:
+    with lock:
+        if not profiles:  # Ctrl-C may have cut the end of a call short.
+            _calling.clear()
+        profiles.append(profile) if on else profiles.remove(profile)
+        is_watched.value = bool(profiles)
 
 
-class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+def in_call() -> bool:
+    return get_ident() in _calling
 
 
-# They get their code before the first profile opens.
-definitions = _MethodDef(b"call", None, _METH_FASTCALL), _MethodDef(b"profiled", None, _METH_VARARGS_AND_KEYWORDS)
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(definitions))  # A function reads its own even as it is freed.
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
-call: _Call = _new_function(ctypes.addressof(definitions[0]), None, None)
+def call(
+    name: str, sign: Sign, run: Callable[..., Result], values: tuple[Any, ...], keywords: dict[str, Any]
+) -> Result:
+    """`run(*values, **keywords)` as one event, of the nearest caller outside tilewright and NumPy."""
+    began, result = begin_call(), None
+    try:
+        return (result := run(*values, **keywords))
+    finally:
+        end_call(began, name, sign, values, keywords, result)
 
 
-def profiled(name: str, sign: Sign, run: Function) -> Function:
-    """`run` by way of `call`, with no Python frame between, so that NumPy's warnings name the user's line."""
-    head = name, sign, run
-    return cast(Function, _new_function(ctypes.addressof(definitions[1]), id(head), None))
+def begin_call() -> int:
+    """Returns the time, which `end_call` needs."""
+    global _uncounted_since
+    _thread.words[:], _thread.marks = _NO_WORDS, None
+    began = perf_counter_ns()
+    if not _calling:
+        _uncounted_since = began
+    _calling.add(get_ident())
+    return began
+
+
+def end_call(began: int, name: str, sign: Sign, values: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> None:
+    """A call that did nothing but compile was refused or left to NumPy, and is no event."""
+    global _uncounted_since
+    try:
+        ended, (kernel, tasks, threads), marks = perf_counter_ns(), _thread.words.tolist(), _thread.marks
+        if not tasks and not (marks and marks.nanoseconds.keys() - {"compile"}):
+            return
+        covered = ended - _uncounted_since if ended > _uncounted_since else 0
+        _uncounted_since += covered
+        site = sys._getframe(1)
+        while (code := site.f_code).co_filename.startswith(_LIBRARIES) and (caller := site.f_back):
+            site = caller
+        # To hash code, or to find a frame's line, takes as long as the code is.
+        key = id(code), site.f_lasti, name, sign(values, keywords, result), tasks, threads
+        with lock:
+            for profile in profiles:
+                profile.add(key, code, ended - began, kernel, covered, marks)
+    finally:
+        _calling.discard(get_ident())
 
 
 class Marks:
@@ -82,30 +130,23 @@ class Marks:
 
 
 class _Thread(threading.local):
-    marks: Marks  # of the present call, if it is `MARKED`
+    marks: Marks | None = None  # of the present call, once a phase has begun
 
     def __init__(self) -> None:
-        address = _libc.pthread_getspecific(words_key) or _libc.calloc(WORDS, 8)
+        address = _libc.pthread_getspecific(words_key) or _libc.calloc(len(_WORDS), 8)
         _libc.pthread_setspecific(words_key, ctypes.c_void_p(address))
-        self.words = memoryview((ctypes.c_int64 * WORDS).from_address(address)).cast("B").cast("q")
+        self.words = memoryview((ctypes.c_int64 * len(_WORDS)).from_address(address)).cast("B").cast("q")
 
 
-thread = _Thread()
-
-
-def in_call() -> int:
-    """It also gives a new thread its words, so it must precede the thread's first `call`."""
-    return thread.words[BUSY]
+_thread = _Thread()
 
 
 def _marks() -> Marks | None:
     """Those of this thread's call, if it is in one."""
-    if not profiles or not (words := thread.words)[BUSY]:
+    if not profiles or not in_call():
         return None
-    if not words[MARKED]:
-        thread.marks = Marks()
-        words[MARKED] = True
-    return thread.marks
+    _thread.marks = _thread.marks or Marks()
+    return _thread.marks
 
 
 class phase:

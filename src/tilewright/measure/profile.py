@@ -3,15 +3,13 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
 from types import CodeType
 from typing import Self
 
 from tilewright.machine import launch
-from tilewright.measure import ledger, sites, workloads
+from tilewright.measure import events, sites, workloads
 from tilewright.measure.display import counted, duration
-from tilewright.measure.events import Marks
-from tilewright.measure.ledger import Key
+from tilewright.measure.events import Key, Marks
 from tilewright.measure.sites import Site
 
 MOST_TALLIES = 1024  # before they are folded into their sites
@@ -41,12 +39,12 @@ class Profile:
     def __enter__(self) -> Self:
         if self._began is not None:
             raise RuntimeError("this profile is already running: call tw.profile() again for another")
-        ledger.listen(self, on=True)
+        events.listen(self, on=True)
         self._began = time.perf_counter()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        ledger.listen(self, on=False)
+        events.listen(self, on=False)
         self._elapsed, self._began = self.elapsed, None
 
     @property
@@ -57,14 +55,12 @@ class Profile:
     @property
     def seconds(self) -> float:
         """Those of them in which some thread was in tilewright."""
-        ledger.deliver()
         return min(self._covered / 1e9, self.elapsed)
 
     @property
     def sites(self) -> list[Site]:
         """The costliest first."""
-        with ledger.lock:
-            ledger.deliver()
+        with events.lock:
             self._fold()
             return sorted(self._sites.values(), key=lambda site: -site.total)
 
@@ -85,18 +81,20 @@ class Profile:
         share = self.seconds / elapsed if elapsed else 0
         return f"tilewright took {duration(self.seconds)} of {whole}'s {duration(elapsed)}: {share:.1%}"
 
-    def add(self, key: Key, code: CodeType, figures: Sequence[int], marks: Marks | None) -> None:
-        """Hear of calls from the `ledger`, under its lock."""
-        calls, total, kernel, covered, least, greatest = figures
+    def add(self, key: Key, code: CodeType, total: int, kernel: int, covered: int, marks: Marks | None) -> None:
+        """Hear of one call from `events`, under its lock."""
         if not (tally := self._tallies.get(key)):
             if len(self._tallies) >= MOST_TALLIES:
                 self._fold()
             tally = self._tallies[key] = _Tally(code)
         self._covered += covered
-        tally.calls += calls
+        tally.calls += 1
         tally.total += total
         tally.kernel += kernel
-        tally.least, tally.greatest = (min(tally.least, least), max(tally.greatest, greatest))
+        if total < tally.least:
+            tally.least = total
+        if total > tally.greatest:
+            tally.greatest = total
         if marks:
             for sums, amounts in ((tally.parts, marks.nanoseconds), (tally.bytes, marks.bytes)):
                 for part in amounts:

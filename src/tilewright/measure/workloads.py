@@ -1,7 +1,6 @@
 """What a profiled call worked on, and how much work that was.
 
-A signature is only a tuple, whose first item is the function that turns the others into a `Workload`. Whatever it
-reads of NumPy's arrays must also be in the digest by which `jit/stopwatch` knows a repeated call.
+A signature is only a tuple, whose first item is the function that turns the others into a `Workload`.
 """
 
 import math

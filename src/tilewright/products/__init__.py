@@ -116,7 +116,7 @@ def gemm(a: Any, b: Any, c: Any = None, alpha: complex = 1, beta: complex = 0) -
             c.fill(0)
         elif beta != 1:
             np.multiply(c, beta, out=c)
-    elif dtype.char in "fd":
+    elif dtype.char in "fdFD":
         _scaled_product(a, b, c, alpha, beta, dtype)
     else:
         product = matmul_gufunc()(a, b, dtype=dtype)

@@ -61,8 +61,6 @@ class Arguments:
                 kinds.append(float if type(value) is float or np.asarray(value).dtype.kind != "b" else bool)
         self.kinds, self._first = tuple(kinds), next(iter(given))
         self.shape = self.footprints[self._first].shape
-        if any(footprint.ndim != len(self.shape) for footprint in self.footprints.values()):
-            self.check_shapes({})  # before a trace can blame the function's offsets
         if not 1 <= len(self.shape) <= 3:
             raise ValueError(f"{names[self._first]} has {len(self.shape)} dimensions, and stencils take 1 to 3")
 

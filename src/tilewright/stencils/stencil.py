@@ -223,6 +223,8 @@ class Stencil:
         key = len(arguments.shape), arguments.kinds
         known = self._traces.get(key)
         if not known or not known[0].unchanged():
+            if any(footprint.ndim != len(arguments.shape) for footprint in arguments.footprints.values()):
+                arguments.check_shapes({})  # before the trace can blame the function's offsets
             watch = known[0] if known and not known[0].complete else Watch(self._function)
             known = self._traces[key] = watch, self._trace(*key)
         arguments.check_shapes(known[1].lines)

@@ -6,6 +6,7 @@ A program may start any other Python, so this file keeps to the syntax of Python
 
 import atexit
 import functools
+import gc
 import importlib
 import importlib.util
 import os
@@ -49,8 +50,13 @@ class _Watcher:
 
 
 def _accelerate() -> None:
-    import tilewright
-
+    is_collecting = gc.isenabled()
+    gc.disable()  # An import makes many objects and no garbage.
+    try:
+        import tilewright
+    finally:
+        if is_collecting:
+            gc.enable()
     try:
         tilewright.accelerate()
     except (RuntimeError, ValueError) as refusal:

@@ -10,7 +10,7 @@ import threadpoolctl
 from fences import Fence
 
 import tilewright as tw
-from tilewright.backends.cpu.planning import launch
+from tilewright.backends.cpu.direct import specialised
 from tilewright.machine.instruction_sets import available
 
 ISAS = [isa.name for isa in available()]
@@ -95,30 +95,29 @@ def test_spare_lanes_raise_no_flag_beside_huge_values_or_infinities(case, reques
 def test_a_repeated_shape_gets_an_exact_kernel(plans):
     a, b = np.ones((300, 9)), np.ones((9, 1001))
     tw.matmul(a, b)
-    for _ in range(plans[0].patience + 5):
+    for _ in range(plans[0].calls_until_specialised + 5):
         assert tw.matmul(a, b)[-1, -1] == 9
-    assert [bool(each.method.kernel.exact) for each in plans] == [False, True]
+    assert [bool(each.kernel.exact) for each in plans] == [False, True]
 
 
 def test_calls_count_towards_it_across_changes_of_the_thread_limit(plans):
     a, b = np.ones((301, 9)), np.ones((9, 1001))
-    tw.matmul(a, b)
     for _ in range(5):
         with threadpoolctl.threadpool_limits(1):
-            for _ in range(plans[0].patience // 3):
-                tw.matmul(a, b)
-            assert plans[-1].threads == 1
+            tw.matmul(a, b)
+            assert plans[-1].grid.launch.threads == 1
+        for _ in range(plans[0].calls_until_specialised // 3):
+            tw.matmul(a, b)
     assert (tw.matmul(a, b) == 9).all()
-    assert [bool(each.method.kernel.exact) for each in (*plans[:4], *plans[-2:])] == [False] * 4 + [True] * 2
-    assert plans[-1].threads == plans[0].threads
+    assert [bool(each.kernel.exact) for each in (plans[0], plans[-1])] == [False, True]
 
 
 @pytest.mark.usefixtures("always_hot")
 def test_past_the_limit_shapes_share_their_kernels(monkeypatch):
-    monkeypatch.setattr(launch, "_exact_kernels", set())
-    monkeypatch.setattr(launch, "_MOST_EXACT_KERNELS", 2)
-    before = set(launch.multiply_rows._addresses)
+    monkeypatch.setattr(specialised, "_exact_kernels", set())
+    monkeypatch.setattr(specialised, "_MOST_EXACT_KERNELS", 2)
+    before = set(specialised.multiply_rows._addresses)
     for k in range(2, 30):
         assert (tw.matmul(np.ones((64, k)), np.ones((k, 16))) == k).all()
-    assert len(launch._exact_kernels) == 2
-    assert sum(bool(sweep.exact) for (sweep,) in launch.multiply_rows._addresses.keys() - before) <= 2
+    assert len(specialised._exact_kernels) == 2
+    assert sum(bool(sweep.exact) for (sweep,) in specialised.multiply_rows._addresses.keys() - before) <= 2

@@ -10,7 +10,6 @@ import sliced
 from fences import Fence
 
 import tilewright as tw
-from tilewright.backends.cpu.planning import plan
 from tilewright.machine.instruction_sets import available
 
 
@@ -70,13 +69,13 @@ PRODUCTS = [
 
 
 @pytest.mark.parametrize(("seed", "isa_name", "dtype", "way"), cases(PRODUCTS, quick=2))
-def test_products(seed, isa_name, dtype, way, monkeypatch, tuned, request):
+def test_products(seed, isa_name, dtype, way, tuned, request):
     random = np.random.default_rng(seed)
     tuned(**{"depth": 12, "packed_a_bytes": 4096, "l2_fraction": 0.001} if way in ("blocks", "fast") else {})
     if way == "fast":
         tuned(strassen_updates=0, strassen_packing=0)
     if way == "fitted":
-        monkeypatch.setattr(plan, "_COMPILE_CYCLES", 0)
+        tuned(compile_cycles=1)
     if way == "exact":
         request.getfixturevalue("always_hot")
     with tw.config(isa=isa_name, threads=seed % 3 + 1, arithmetic="fast" if way == "fast" else None):

@@ -1,22 +1,21 @@
 """Every dtype, through every method, on every instruction set."""
 
-import dataclasses
 import re
+import types
 
 import families
 import numpy as np
 import pytest
+from planning import planned
 from targets import LISTABLE
 
 import tilewright as tw
+from tilewright.backends.cpu import kernels as cpu_kernels
+from tilewright.backends.cpu.direct import specialised
 from tilewright.backends.cpu.formats import FORMATS
 from tilewright.backends.cpu.loops import loops
-from tilewright.backends.cpu.planning import launch, plan
-from tilewright.backends.cpu.planning.problem import Problem, Steps
-from tilewright.jit import compiler
+from tilewright.backends.cpu.packing import pack_exact
 from tilewright.machine.instruction_sets import INSTRUCTION_SETS, available
-from tilewright.machine.processor import this_processor
-from tilewright.settings import Settings
 
 CHARACTERS = "?bBhHiIlLefdFD"
 SHAPES = [(3, 5, 7), (37, 301, 43), (200, 203, 211), (1, 700, 90), (90, 700, 1), (2, 40_000, 3), (300, 3, 500)]
@@ -114,23 +113,26 @@ def test_the_diagonal_of_a_gram_matrix_is_real_within_the_bound():
 
 @pytest.mark.parametrize("name", sorted(LISTABLE - {isa.name for isa in available()}))
 def test_every_method_compiles_for_the_instruction_sets_that_this_cpu_lacks(name, monkeypatch):
-    isa, listings, load = INSTRUCTION_SETS[name], [], compiler.load
+    isa, kernels, listings = INSTRUCTION_SETS[name], set(), []
 
-    def list_instead(module, target):
-        return load(module, target) if target != isa else listings.append(compiler.assembly(module, target)) or 1
+    def list_instead(variant):
+        """Code for another architecture cannot be loaded."""
+        if getattr(variant[1], "isa", None) != isa:
+            return load(variant)
+        listings.append(variant[0].assembly(*variant[1:]))
+        monkeypatch.setitem(cpu_kernels._origins, len(listings), variant)
+        return len(listings)
 
-    monkeypatch.setattr(compiler, "load", list_instead)
-    processor = dataclasses.replace(this_processor(), core="unknown", instruction_sets=(isa,))
-    kernels = set()
+    load = cpu_kernels.load
+    monkeypatch.setattr(cpu_kernels, "load", list_instead)
+    monkeypatch.setattr(cpu_kernels._table, "put", lambda key, address: None)
+    monkeypatch.setattr(
+        specialised, "pack_exact", types.SimpleNamespace(address=lambda *variant: list_instead((pack_exact, *variant)))
+    )
     for format in FORMATS:
         for count, m, k, n in ((1, 512, 512, 512), (1, 3, 5000, 900), (1, 900, 900, 1), (999, 2, 2, 2)):
-            size = format.size
-            steps = (
-                Steps(0, rows * columns * size, columns * size, size) for rows, columns in ((m, k), (k, n), (m, n))
-            )
-            (chosen,) = plan.choose(Problem(format, count, m, k, n, *steps), Settings(1), processor, hot=True)
-            launch.program(chosen)
-            kernels.add(type(chosen.method.kernel).__name__)
-    assert kernels == {"Tile", "Sweep", "Batch"}
+            chosen = planned(format, m, k, n, count, hot=True, core="unknown", instruction_sets=(isa,))
+            kernels.add(type(chosen.kernel).__name__)
+    assert kernels == {"Tile", "DirectKernel", "StackKernel"}
     assert len(listings) > 4 * len(FORMATS)
     assert not any(re.search(r"__(trunc|extend|mul)", text) for text in listings)  # helpers that nothing would provide

@@ -68,15 +68,15 @@ def test_no_byte_beyond_an_operand_is_touched(isa, dtype):
 def test_the_chosen_instruction_set_is_the_one_that_runs(python):
     script = """
         from tilewright.jit import compiler
-        load, seen = compiler.load, set()
-        compiler.load = lambda module, isa: seen.add(isa.name) or load(module, isa)
+        translate, seen = compiler.translate, set()
+        compiler.translate = lambda module, isa, *rest: seen.add(isa.name) or translate(module, isa, *rest)
         for block in (tw.config(), tw.config(isa="WIDEST")):
             with block:
                 tw.matmul(np.eye(60), np.eye(60))
             print(*sorted(seen))
     """
     widest = available()[0].name
-    lines = python(script.replace("WIDEST", widest), TILEWRIGHT_ISA="generic").splitlines()
+    lines = python(script.replace("WIDEST", widest), TILEWRIGHT_ISA="generic", TILEWRIGHT_CACHE="off").splitlines()
     assert [set(line.split()) for line in lines] == [{"generic"}, {"generic", widest}]
 
 

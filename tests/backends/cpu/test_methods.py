@@ -20,7 +20,7 @@ def normal(*shape, dtype="f"):
 
 
 def kernel(chosen):
-    return chosen.method.kernel
+    return chosen.kernel
 
 
 # One case for each way of running: the shapes, the order of B, and what the plan must show.
@@ -31,7 +31,7 @@ WAYS = {
     "gathered": ((3000, 6, 7), (3000, 7, 3), "F", lambda p: kernel(p).loads is Loads.GATHERED),
     "dots": ((1001, 1003), (1003, 1), "C", lambda p: kernel(p).dots),
     "swapped": ((1, 1003), (1003, 1001), "F", lambda p: p.swapped),
-    "deep": ((13, 100_003), (100_003, 11), "C", lambda p: p.staging and p.problem.count > 1),
+    "deep": ((13, 100_003), (100_003, 11), "C", lambda p: p.staging and p.grid.shape.count > 1),
     "deep and packed": ((150, 9001), (9001, 140), "C", lambda p: p.staging and not isinstance(kernel(p), DirectKernel)),
 }
 
@@ -116,9 +116,9 @@ def test_tiny_stacks_run_across_the_stack(shape, dtype, plans):
 def test_a_shape_gets_its_own_kernel_only_once_that_repays_and_no_bit_changes(plans):
     a, b = normal(20_000, 2, 2), normal(20_000, 2, 2)[::-1]
     first = tw.matmul(a, b)
-    patience = plans[0].patience
-    assert patience > 10
-    for _ in range(patience - 1):
+    calls = plans[0].calls_until_specialised
+    assert calls > 10
+    for _ in range(calls - 1):
         tw.matmul(a, b)
     assert [type(kernel(each)) for each in plans] == [DirectKernel]
     assert np.array_equal(tw.matmul(a, b), first)
@@ -142,7 +142,7 @@ def test_more_shapes_than_the_cache_holds_stay_right():
 def test_a_stack_times_one_matrix_is_one_product(plans):
     a, b = whole(40, 50, 100, dtype="f"), whole(100, 200, dtype="f")
     assert np.array_equal(tw.matmul(a, b), a @ b)
-    assert (plans[0].problem.count, plans[0].problem.m) == (1, 2000)
+    assert (plans[0].whole.count, plans[0].whole.m) == (1, 2000)
 
 
 def test_strided_views_are_not_copied():

@@ -1,27 +1,17 @@
 """Plans for machines and sizes far beyond the one that runs the tests."""
 
-import dataclasses
 import itertools
 
 import numpy as np
 import pytest
 from layouts import whole
+from planning import planned
 
 import tilewright as tw
 from tilewright.backends.cpu.formats import FLOAT32, FLOAT64
-from tilewright.backends.cpu.planning import launch, plan
-from tilewright.backends.cpu.planning.problem import Problem, Steps
-from tilewright.machine.processor import l2_share, this_processor
-from tilewright.settings import Settings
+from tilewright.machine.processor import l2_share
 
 SIDES = (1, 1000, 8192, 10**6 + 1, 2**33)
-
-
-def plans(m, k, n, *, size=4, threads=1, arithmetic="classical", a_by_columns=False, **processor_fields):
-    a = Steps(0, 0, size, m * size) if a_by_columns else Steps(0, 0, k * size, size)
-    problem = Problem({4: FLOAT32, 8: FLOAT64}[size], 1, m, k, n, a, *[Steps(0, 0, n * size, size)] * 2)
-    processor = dataclasses.replace(this_processor(), **processor_fields)
-    return plan.choose(problem, Settings(threads, arithmetic), processor)
 
 
 @pytest.mark.parametrize("shape", [(1, 900, 300, 900), (1, 20_001, 300, 9), (1, 9, 300, 20_001), (999, 31, 40, 33)])
@@ -34,30 +24,31 @@ def test_128_threads_reach_each_entry_of_c_once(shape):
 
 @pytest.mark.parametrize(("m", "n"), [(8192, 8192), (10**6, 64), (64, 10**6), (5000, 20_000)])
 def test_a_large_product_keeps_128_threads_busy(m, n):
-    (chosen,) = plans(m, 4096, n, threads=128)
-    turns = -(-chosen.tasks // 128)
-    assert chosen.threads == 128
-    assert m * n <= chosen.tasks * chosen.region_rows * chosen.region_columns
+    chosen = planned(FLOAT32, m, 4096, n, threads=128).grid
+    turns = -(-chosen.launch.tasks // 128)
+    assert chosen.launch.threads == 128
+    assert m * n <= chosen.launch.tasks * chosen.region_rows * chosen.region_columns
     assert m * n / (128 * turns * chosen.region_rows * chosen.region_columns) > 0.85
 
 
 def test_a_tiny_product_wakes_no_thread():
-    assert [each.threads for each in plans(16, 16, 16, threads=128)] == [1]
+    assert planned(FLOAT32, 16, 16, 16, threads=128).grid.launch.threads == 1
 
 
 @pytest.mark.parametrize("arithmetic", ["classical", "guarded", "fast"])
-@pytest.mark.parametrize("size", [4, 8])
-def test_the_workspace_stays_under_64_mib_a_thread(size, arithmetic):
-    for m, k, n, threads, by_columns in itertools.product(SIDES, SIDES, SIDES, (1, 128), (False, True)):
-        for each in plans(m, k, n, size=size, threads=threads, arithmetic=arithmetic, a_by_columns=by_columns):
-            assert launch.program(each).workspace < 62 << 20, each  # it is rounded up to a huge page
+@pytest.mark.parametrize("format", [FLOAT32, FLOAT64], ids=lambda format: format.name)
+def test_the_workspace_stays_under_64_mib_a_thread(format, arithmetic):
+    for m, k, n, threads, orders in itertools.product(SIDES, SIDES, SIDES, (1, 128), ("CCC", "FCC")):
+        if max(m * k, k * n, m * n) * format.size < 2**63:  # NumPy has no larger arrays.
+            chosen = planned(format, m, k, n, orders=orders, threads=threads, arithmetic=arithmetic)
+            assert 0 <= chosen.grid.workspace < 62 << 20, chosen  # it is rounded up to a huge page
 
 
 def test_the_block_of_b_follows_the_l2_cache():
     for l2_bytes in (256 << 10, 1 << 20, 4 << 20):
-        (chosen,) = plans(8192, 8192, 8192, l2_bytes=l2_bytes)
-        assert l2_bytes / 4 < chosen.method.kc * chosen.nc * 4 < l2_bytes
-        assert chosen.nc >= 4 * chosen.method.kernel.nr or l2_bytes < 1 << 20  # or A is not prefetched in time
+        chosen = planned(FLOAT32, 8192, 8192, 8192, l2_bytes=l2_bytes)
+        assert l2_bytes / 4 < chosen.grid.kc * chosen.grid.nc * 4 < l2_bytes
+        assert chosen.grid.nc >= 4 * chosen.kernel.nr or l2_bytes < 1 << 20  # or A is not prefetched in time
 
 
 def test_a_shared_l2_cache_is_divided_and_a_hidden_one_guessed(tmp_path):
@@ -71,5 +62,5 @@ def test_a_shared_l2_cache_is_divided_and_a_hidden_one_guessed(tmp_path):
 
 
 def test_tiny_blocks_reach_the_plan(tiny_blocks):
-    (chosen,) = plans(141, 77, 115)
-    assert (chosen.region_rows < 141, chosen.method.kc < 77 / 2, chosen.nc < 115 / 2) == (True, True, True)
+    chosen = planned(FLOAT32, 141, 77, 115)
+    assert (chosen.grid.region_rows < 141, chosen.grid.kc < 77 / 2, chosen.grid.nc < 115 / 2) == (True, True, True)

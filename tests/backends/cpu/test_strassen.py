@@ -1,23 +1,27 @@
 import families
 import numpy as np
 import pytest
+from planning import planned
 
 import tilewright as tw
 from tilewright.backends.cpu import tuning
 from tilewright.backends.cpu.formats import FLOAT32
 from tilewright.backends.cpu.packed import tile_counts
 from tilewright.backends.cpu.packed.tile_counts import counting_paths
-from tilewright.backends.cpu.planning import plan
-from tilewright.backends.cpu.planning.problem import Problem, Steps
-from tilewright.backends.cpu.strassen import recursion
 from tilewright.machine.instruction_sets import available
 
 
 @pytest.fixture(params=[1, 2, 3])
-def levels(request, monkeypatch, tuned):
+def levels(request, tuned):
     """Forces so many levels on every product that overwrites its result."""
-    monkeypatch.setattr(recursion, "MAX_LEVELS", request.param)
-    tuned(strassen_updates=0, strassen_packing=0, depth=12, packed_a_bytes=4096, l2_fraction=0.001)
+    tuned(
+        strassen_levels=request.param,
+        strassen_updates=0,
+        strassen_packing=0,
+        depth=12,
+        packed_a_bytes=4096,
+        l2_fraction=0.001,
+    )
     with tw.config(arithmetic="fast"):
         yield request.param
 
@@ -36,15 +40,15 @@ def test_each_level_does_seven_products_in_place_of_eight(levels):
     assert tiles[1] * 8**levels == tiles[0] * 7**levels
 
 
-def test_a_deep_product_is_cut_so_that_the_spares_fit_in_the_size_of_c(levels, monkeypatch):
-    monkeypatch.setattr(recursion, "_LEAST_ROOM", 0)
+def test_a_deep_product_is_cut_so_that_the_spares_fit_in_the_size_of_c(levels, tuned):
+    tuned(strassen_room=0)
     rng = np.random.default_rng(2)
     a, b = whole(rng, 67, 1003), whole(rng, 1003, 90)
     with counting_paths() as shares:
         assert np.array_equal(tw.matmul(a, b), a.dot(b))
     assert shares["strassen"] > 0.3
     (main, *_) = tw.explain(a, b).plans
-    least = main.problem
+    least = main.grid.shape
     assert main.levels == levels
     assert (least.m + least.n) * least.k * (4**levels - 4) // 3 <= 67 * 90
 
@@ -128,12 +132,10 @@ def test_it_runs_over_the_paired_kernel_and_only_fast_verification_allows_for_it
 
 
 def test_the_cost_model_adds_levels_as_products_grow():
-    steps = Steps(0, 0, 0, 4)
-
     def chosen(m, k, n):
-        return plan.strassen_levels(Problem(FLOAT32, 1, m, k, n, steps, steps, steps), tuning.Core())
+        return planned(FLOAT32, m, k, n, arithmetic="fast", core="unknown").levels
 
     by_size = [chosen(n, n, n) for n in (100, 1000, 8192, 100_000)]
     assert by_size == sorted(by_size)
-    assert by_size[1] == 0 < by_size[2] < by_size[3] <= recursion.MAX_LEVELS
+    assert by_size[1] == 0 < by_size[2] < by_size[3] <= 3
     assert chosen(10**5, 100, 10**5) == chosen(100, 10**5, 10**5) == 0

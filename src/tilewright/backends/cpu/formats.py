@@ -7,7 +7,7 @@ A complex number is two lanes.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,13 @@ from tilewright.jit import (
     maximum,
     minimum,
     select,
+    shuffle,
     when,
 )
 from tilewright.machine.instruction_sets import InstructionSet
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     name: str
     kind: Literal["f", "c", "i", "b"]  # as NumPy's
     size: int
@@ -135,21 +135,43 @@ class Lanes:
 Entry = tuple[Pointer, Value, Value | None]  # a place in C, its sums and a mask
 
 
+def swapped(pairs: Value) -> Value:
+    """Each complex number with its two parts exchanged."""
+    return shuffle(pairs, [lane ^ 1 for lane in range(pairs.type.count)])
+
+
+def alternating(vectors: Vectors, even: Real, odd: Real) -> Value:
+    """One number in the lanes of the real parts, and another in those of the imaginary parts."""
+    pair = replace(vectors, lanes=2).of([number.convert(vectors.element) for number in (even, odd)])
+    return shuffle(pair, [lane % 2 for lane in range(vectors.lanes)])
+
+
 class Output:
     """Writes sums into C as `alpha * sums + beta * c`. For integers, alpha is 1 and beta is 0 or 1."""
 
-    def __init__(self, lanes: Lanes, alpha: Real, beta: Real) -> None:
-        self.lanes, self.reads = lanes, beta != 0
+    def __init__(self, lanes: Lanes, alpha: Real, beta: Real, imaginary: tuple[Real, Real] | None = None) -> None:
+        """`imaginary` has those parts of alpha and beta, if they may be other than 0."""
+        self.lanes, self.imaginary = lanes, imaginary
+        self.reads = (beta != 0) | (imaginary[1] != 0) if imaginary else beta != 0
         if not lanes.format.integer:
-            self.alpha, self.beta = (lanes.sums.full(factor.convert(lanes.sums.element)) for factor in (alpha, beta))
+            self.factors = [lanes.sums.full(factor.convert(lanes.sums.element)) for factor in (alpha, beta)]
+
+    def _times(self, factor: int, values: Value) -> Value:
+        if self.lanes.format.integer:
+            return values
+        if not self.imaginary:
+            return self.factors[factor] * values
+        product, part = Variable(self.factors[factor] * values), self.imaginary[factor]
+        with when(part != 0):  # A zero would turn an infinity in the other part into NaN.
+            product.add(alternating(self.lanes.sums, -part, part) * swapped(values))
+        return product
 
     def scaled(self, sums: Value) -> Value:
-        return sums if self.lanes.format.integer else self.alpha * sums
+        return self._times(0, sums)
 
     def added(self, values: Value, place: Pointer, mask: Value | None = None) -> Value:
         """Only for use when `reads` holds: with beta = 0, whatever C holds must not matter."""
-        old = self.lanes.load(place, mask)
-        return self.lanes.add(values, old if self.lanes.format.integer else self.beta * old)
+        return self.lanes.add(values, self._times(1, self.lanes.load(place, mask)))
 
     def write(self, entries: Sequence[Entry]) -> None:
         """All entries are read before any is written, so one may be repeated."""

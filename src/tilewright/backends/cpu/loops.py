@@ -1,16 +1,35 @@
-"""Inner loops in the form that NumPy's gufuncs call, and our own gufuncs made from them."""
+"""Inner loops in the form that NumPy's gufuncs call, which hand each stack to the engine, and gufuncs made of them."""
 
+import ctypes
 import functools
 
 import numpy as np
 
-from tilewright.backends.cpu.dispatch import multiply
+from tilewright.backends.cpu import contexts
+from tilewright.backends.cpu.engine import gemm
 from tilewright.backends.cpu.formats import FORMATS, format_of
-from tilewright.backends.cpu.planning.programs import Key
-from tilewright.backends.cpu.records import Job
-from tilewright.jit import FLOAT64, INDEX, Pointer, Routine, Value, constant, float_type, gufunc, routine, when
+from tilewright.backends.cpu.records import WHOLE, Context, Problem
+from tilewright.jit import (
+    FLOAT64,
+    INDEX,
+    Pointer,
+    Routine,
+    Value,
+    Variable,
+    float_type,
+    gufunc,
+    quickly_compiled,
+    return_,
+    routine,
+    when,
+)
+from tilewright.jit.interpreter import gil_released, holding_gil
+from tilewright.jit.outcome import CANCELLED, OK, OUT_OF_MEMORY
+from tilewright.jit.symbols import shared_memory
+from tilewright.jit.system import c_call
 
-_REAL = "?bBhHiIlLqQefd"  # long double and object stay with NumPy
+_SERVED = "?bBhHiIlLqQefdFD"  # Long double and object stay with NumPy.
+_BRIEF_WORK = 200_000  # multiply-adds that end sooner than handing over the GIL would
 
 # The core axes of each operand. Every one of these is a matrix product in which the missing axes have length 1.
 _AXES = {
@@ -20,55 +39,88 @@ _AXES = {
     "vecmat": ("k", "kn", "n"),
     "vecdot": ("k", "k", ""),
 }
+_FAILED_THREAD = shared_memory("failed_thread", ctypes.c_int64())  # one whose last call left an exception pending
 
 
-def read_call(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value) -> tuple[Key, Job]:
+def read_call(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value) -> Problem:
     """NumPy lists the axes in order of appearance, and the steps of the stack before those of the cores."""
     operands, dimensions, steps = (table.to(INDEX) for table in (operands, dimensions, steps))
     axes = _AXES[name]
     lengths = {axis: dimensions[1 + index] for index, axis in enumerate(dict.fromkeys("".join(axes)))}
-    key, job = Key.local(format=format), Job.local(alpha=1, beta=0, verdicts=Pointer.at(0))
-    key.shape.update(count=dimensions[0], **{axis: lengths.get(axis, 1) for axis in "mkn"})
+    problem = Problem.local(format=format, triangle=WHOLE, conjugates_a=name in ("vecmat", "vecdot"), conjugates_b=0)
+    problem.shape.update(count=dimensions[0], **{axis: lengths.get(axis, 1) for axis in "mkn"})
+    problem.operands.update(alpha=1, beta=0, alpha_imaginary=0, beta_imaginary=0)
     for operand, index, (row, column) in (("a", 0, "mk"), ("b", 1, "kn"), ("c", len(axes) - 1, "mn")):
         first = len(axes) + len("".join(axes[:index]))
         along = {axis: steps[first + position] for position, axis in enumerate(axes[index])}
-        stack = getattr(key.shape, operand)
-        stack.update(offset=0, step=steps[index], row_step=along.get(row, 0), column_step=along.get(column, 0))
-        job.update(**{operand: Pointer.at(operands[index])})
-    return key, job
+        stack = getattr(problem.shape, operand)
+        stack.update(step=steps[index], row_step=along.get(row, 0), column_step=along.get(column, 0))
+        problem.operands.update(**{operand: Pointer.at(operands[index])})
+    for each in map(format_of, "fdFD" if name == "gemm" else ""):
+        with when(format == FORMATS.index(each)):
+            for factor, index in (("alpha", 2), ("beta", 3)):
+                parts = Pointer.at(operands[index]).to(float_type(each.part_size))
+                for part, suffix in zip(range(each.parts), ("", "_imaginary"), strict=False):
+                    problem.operands.update(**{factor + suffix: parts[part].convert(FLOAT64)})
+    return problem
+
+
+def multiply(problem: Problem, **hooks: Pointer) -> None:
+    """Run the problem under this thread's settings, and turn a failure into a Python exception.
+
+    `hooks` replace fields of the context.
+    """
+    failed_thread, shape = _FAILED_THREAD.pointer.to(INDEX), problem.shape
+    # NumPy goes on calling the loop for the rest of a stack after an exception.
+    with when(failed_thread[0] != 0), when(failed_thread[0] == c_call("pthread_self", returns=INDEX)):
+        with holding_gil():
+            is_pending = c_call("PyErr_Occurred", returns=INDEX) != 0
+        with when(is_pending):
+            return_()
+        failed_thread[0] = 0
+
+    status = Variable(CANCELLED)
+    with when((context := contexts.current()) != -1):
+        usual = Context(Pointer.at(context))
+        with gil_released((shape.count * shape.m * shape.n).convert(FLOAT64) * (shape.k + 1) > _BRIEF_WORK):
+            status.set(gemm(usual.private().update(**hooks) if hooks else usual, problem))
+    with when(status != OK):
+        failed_thread[0] = c_call("pthread_self", returns=INDEX)
+        c_call("feclearexcept", -1)  # NumPy must not warn about them over our exception.
+        with when(status == OUT_OF_MEMORY), holding_gil():
+            c_call("PyErr_NoMemory")
 
 
 @routine
-def _loop(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value, size: Value) -> None:
-    key, job = read_call(name, operands, dimensions, steps, format)
-    operands = operands.to(INDEX)
-    for bytes_ in (4, 8) if name == "gemm" else ():
-        with when(size == bytes_):
-            job.alpha, job.beta = (Pointer.at(operands[i]).to(float_type(bytes_))[0].convert(FLOAT64) for i in (2, 3))
-    multiply(key, job, size)
+def _loop(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value) -> None:
+    multiply(read_call(name, operands, dimensions, steps, format))
 
 
-@routine
-def _typed_loop(name: str, format: int, operands: Pointer, dimensions: Pointer, steps: Pointer) -> None:
-    _loop(name, operands, dimensions, steps, constant(format), constant(FORMATS[format].size))
-
-
-def loops(name: str, typed_loop: Routine[..., None] = _typed_loop) -> dict[str, int]:
-    """The addresses of our loops for one of the names in `_AXES`, by the character of their dtype."""
-    served = {"gemm": "fd", "vecmat": _REAL, "vecdot": _REAL}.get(name, _REAL + "FD")  # those two conjugate
-    return {character: typed_loop.address(name, FORMATS.index(format_of(character))) for character in served}
+@quickly_compiled  # It only passes the call on, which is as quick either way.
+def _typed_loop(
+    loop: Routine[..., None], name: str, format: int, operands: Pointer, dimensions: Pointer, steps: Pointer
+) -> None:
+    loop(name, operands, dimensions, steps, format)
 
 
 @functools.cache
-def matmul_gufunc(typed_loop: Routine[..., None] = _typed_loop) -> np.ufunc:
+def loops(name: str, loop: Routine[..., None] = _loop) -> dict[str, int]:
+    """The addresses of our loops for one of the names in `_AXES`, by the character of their dtype."""
+    served = "fdFD" if name == "gemm" else _SERVED
+    variants = {character: (loop, name, FORMATS.index(format_of(character))) for character in served}
+    _typed_loop.load(list(variants.values()))
+    return {character: _typed_loop.address(*variant) for character, variant in variants.items()}
+
+
+@functools.cache
+def matmul_gufunc(loop: Routine[..., None] = _loop) -> np.ufunc:
     """`np.matmul` with our loops in place of NumPy's, where we have one."""
     cores = ["(n?,k)", "(k,m?)", "(n?,m?)"]
-    every_loop = gufunc.numpy_loops() | loops("matmul", typed_loop)
-    return gufunc.product_gufunc("matmul", cores, every_loop, reads_output=False)
+    return gufunc.product_gufunc("matmul", cores, gufunc.numpy_loops() | loops("matmul", loop), reads_output=False)
 
 
 @functools.cache
 def gemm_gufunc(reads_c: bool) -> np.ufunc:
-    """`gemm(a, b, alpha, beta, out=c)` for float32 and float64. alpha and beta must be single numbers."""
+    """`gemm(a, b, alpha, beta, out=c)` for single and double precision. alpha and beta must be single numbers."""
     cores = ["(n?,k)", "(k,m?)", "()", "()", "(n?,m?)"]
     return gufunc.product_gufunc("gemm", cores, loops("gemm"), reads_output=reads_c)

@@ -6,12 +6,14 @@ is not full repeats its last line. Zeros would do for the result, but 0 * inf wo
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from tilewright.backends.cpu.records import Matrix, Partner
+from tilewright.backends.cpu.plans import Partner
+from tilewright.backends.cpu.records import Matrix
 from tilewright.backends.cpu.tiles import Order, Panel
 from tilewright.jit import (
     Pointer,
+    Real,
     Record,
     Value,
     either,
@@ -38,16 +40,12 @@ class Block(Record):
     panels: Pointer
     panel_step: Value
     partner: Partner
+    imaginary_sign: Real  # for the packed method's complex panels
 
 
-@dataclass
 class _Packer:
-    panel: Panel
-    adding: bool
-    block: Block
-
-    def __post_init__(self) -> None:
-        block = self.block = self.block.private()
+    def __init__(self, panel: Panel, adding: bool, block: Block) -> None:
+        self.panel, self.adding, self.block = panel, adding, (block := block.private())
         self.source, self.lines, self.depth = block.source, block.lines, block.depth
         self.sign = block.partner.sign.convert(self.panel.vectors.element) if self.adding else 1
 

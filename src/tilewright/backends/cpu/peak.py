@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.backends.cpu.tiles import Panel
-from tilewright.jit import Pointer, Value, Variable, constant, loop, routine
-from tilewright.jit.interpreter import Outcome
-from tilewright.jit.pool import run_tasks
+from tilewright.jit import Pointer, Record, Value, Variable, loop, routine
+from tilewright.jit.outcome import Outcome
+from tilewright.jit.pool import Team, barrier, run_team
 from tilewright.machine.instruction_sets import InstructionSet
 
 _ROUNDS = 250_000  # about a millisecond
@@ -20,21 +20,30 @@ def _chains(isa: InstructionSet) -> int:
     return isa.registers * 3 // 4
 
 
+class _Spin(Record):
+    numbers: Pointer
+    threads: Value
+
+
 @routine
-def _spin(panel: Panel, numbers: Pointer, task: Value) -> None:
-    vectors, numbers = panel.registers, panel.elements(numbers)
-    chains = range(_chains(panel.isa))
+def _spin(panel: Panel, job: _Spin, team: Team, member: Value) -> None:
+    """All start together, so that no thread has the chip's power to itself. A team that is too small takes turns."""
+    threads, numbers = job.threads, panel.elements(job.numbers)
+    vectors, chains = panel.registers, range(_chains(panel.isa))
     factor = vectors.load(numbers)
-    totals = [Variable(vectors.load(numbers + (1 + chain) * vectors.lanes)) for chain in chains]
-    with loop(_ROUNDS):
-        for total in totals:
-            total.add_product(total, factor)
-    vectors.store(numbers + (len(chains) + 1 + task) * vectors.lanes, sum(totals[1:], start=totals[0]))
+    barrier(team)
+    with loop(threads, member, team.size) as share:
+        totals = [Variable(vectors.load(numbers + (1 + chain) * vectors.lanes)) for chain in chains]
+        with loop(_ROUNDS):
+            for total in totals:
+                total.add_product(total, factor)
+        vectors.store(numbers + (len(chains) + 1 + share) * vectors.lanes, sum(totals[1:], start=totals[0]))
 
 
 @routine
 def _spin_all(panel: Panel, numbers: Pointer, threads: Value) -> None:
-    run_tasks(Pointer.at(constant(_spin.address(panel))), numbers, threads, threads, Outcome.local(status=0))
+    job = _Spin.local(numbers=numbers, threads=threads)
+    run_team(_spin.pointer(panel), job.pointer, threads, Outcome.local().clear())
 
 
 class Peak(NamedTuple):

@@ -1,9 +1,13 @@
-"""What Python hands to the generated code, and what its routines hand to each other. Steps are in bytes."""
+"""What a caller hands to `engine.gemm`, and what the engine's routines hand to each other. Steps are in bytes."""
 
-from typing import NamedTuple
+from typing import Self
 
-from tilewright.jit import Number, Pointer, Real, Record, Value, minimum, select
-from tilewright.jit.interpreter import Outcome
+from tilewright.backends.cpu.tiles import order_of
+from tilewright.jit import Number, Pointer, Real, Record, Value, maximum, minimum, select
+from tilewright.jit.outcome import Outcome
+
+WHOLE, UPPER, LOWER = range(3)  # which part of C a product updates; both triangles include the diagonal
+_FAR = 1 << 20  # further from the diagonal than any tile reaches
 
 
 class Matrix(Record):
@@ -22,16 +26,21 @@ class Matrix(Record):
 
 
 class Stack(Record):
-    """Where an operand's matrices lie, measured from its first element."""
+    """How an operand's matrices lie in memory."""
 
-    offset: Value
-    step: Value
+    step: Value  # from one matrix to the next
     row_step: Value
     column_step: Value
 
-    def matrix(self, data: Pointer, number: Value) -> Matrix:
-        start = data + (self.offset + self.step * number)
-        return Matrix.local(data=start, row_step=self.row_step, column_step=self.column_step)
+    def matrix(self, data: Pointer, number: Number) -> Matrix:
+        return Matrix.local(data=data + self.step * number, row_step=self.row_step, column_step=self.column_step)
+
+    def order(self, size: int) -> Value:
+        """The number of its `Order`, for elements of this size."""
+        return order_of(self.row_step, self.column_step, size)  # type: ignore[no-any-return]
+
+    def transposed(self) -> "Stack":
+        return Stack.local(step=self.step, row_step=self.column_step, column_step=self.row_step)
 
 
 class Shape(Record):
@@ -45,125 +54,80 @@ class Shape(Record):
     b: Stack
     c: Stack
 
-    def matrices(self, job: "Job", number: Value) -> tuple[Matrix, Matrix, Matrix]:
-        return self.a.matrix(job.a, number), self.b.matrix(job.b, number), self.c.matrix(job.c, number)
+    def matrices(self, operands: "Operands", number: Number) -> tuple[Matrix, Matrix, Matrix]:
+        return self.a.matrix(operands.a, number), self.b.matrix(operands.b, number), self.c.matrix(operands.c, number)
+
+    def transposed(self) -> "Shape":
+        """The same work as C' = B' @ A'."""
+        sides = Shape.local(count=self.count, m=self.n, k=self.k, n=self.m)
+        return sides.update(a=self.b.transposed(), b=self.a.transposed(), c=self.c.transposed())
 
 
-class Partner(Record):
-    """A second matrix with the same steps, which is added to an operand as that is packed."""
+class Operands(Record):
+    """The addresses of the first elements, and the factors in c = alpha * a @ b + beta * c.
 
-    offset: Value
-    sign: Real  # 0 if there is none
+    With beta = 0, C is not read, and with alpha = 0, A and B are not. For integers, alpha is 1 and beta is 0 or 1.
+    """
 
-
-class Packing(Record):
-    """How one operand is packed."""
-
-    copy: Pointer
-    add: Pointer  # in its place, if there is a partner
-    partner: Partner
-    panel_step: Value
-    header: Value  # the bytes before a panel's elements, where the guard keeps its findings
-    # B as a direct kernel finds it:
-    tile_step: Value
-    ahead: Value
-    row_step: Value
-    column_step: Value
-
-
-class Kernels(Record):
-    """The micro-kernels for a whole tile and for the three kinds of edge."""
-
-    whole: Pointer
-    right: Pointer
-    bottom: Pointer
-    corner: Pointer
-
-
-class Nest(Record):
-    """For a product that is staged or Strassen's: its task runs the program's shape on one part after another."""
-
-    shape: Shape  # of the whole
-    task: Pointer  # for one part
-    tasks: Value  # of which a smaller part leaves some empty
-    threads: Value
-    finish: Pointer  # adds a staged part into C
-    finish_threads: Value
-
-
-class Region(NamedTuple):
-    """One task's share: a rectangle of C, in products `first` up to `stop` of the stack."""
-
-    top: Value
-    left: Value
-    rows: Value
-    columns: Value
-    first: Value
-    stop: Value
-
-
-class Program(Record):
-    """A plan in the form that generated code runs. `tasks.Plan` explains the numbers."""
-
-    shape: Shape
-    swapped: Value
-    accumulates: Value
-    then: Value  # the part of the product to run next, or 0
-    patience: Value
-    brief: Value  # whether one short call of a direct kernel does it all
-    task: Pointer
-    tasks: Value
-    threads: Value
-    batch: Value
-    region_rows: Value
-    region_columns: Value
-    kc: Value
-    nc: Value
-    chunk: Value
-    symmetric: Value  # whether tiles below the diagonal are skipped
-    rows_at_once: Value
-    steps: Value  # the products that Strassen makes of one
-    a: Packing
-    b: Packing
-    kernels: Kernels
-    update_tile: Pointer
-    b_offset: Value  # in the workspace, after the tile
-    a_offset: Value
-    workspace: Value
-    nest: Nest
-
-    def depth(self, number: Value) -> Value:
-        """The k of one product. Those of a staged stack are pieces of one depth, and the last may be short."""
-        whole = self.nest.shape.k
-        return select(whole > 0, minimum(whole - number * self.shape.k, self.shape.k), self.shape.k)
-
-    def region(self, task: Value) -> Region:
-        shape, rows, columns = self.shape, self.region_rows, self.region_columns
-        down, across = (shape.m + rows - 1) // rows, (shape.n + columns - 1) // columns
-        strip = task // across % down
-        # In a triangle, a long strip and a short one take turns, so that neighbouring tasks add up alike.
-        strip = select(self.symmetric == 0, strip, select(strip % 2 == 0, strip // 2, down - 1 - strip // 2))
-        top, left = strip * self.region_rows, task % across * self.region_columns
-        rows, columns = minimum(shape.m - top, self.region_rows), minimum(shape.n - left, self.region_columns)
-        first = task // (across * down) * self.batch
-        return Region(top, left, rows, columns, first, minimum(first + self.batch, shape.count))
-
-
-class Job(Record):
-    """One call: c = alpha * a @ b + beta * c."""
-
-    program: Program
     a: Pointer
     b: Pointer
     c: Pointer
     alpha: Real
     beta: Real
+    alpha_imaginary: Real  # These two must be 0 unless the format is complex.
+    beta_imaginary: Real
+
+
+class Problem(Record):
+    """One call of `gemm`. C must not overlap A, B or itself."""
+
+    format: Value  # its place in `FORMATS`
+    shape: Shape
+    triangle: Value  # WHOLE, or else the rest of C is neither read nor written
+    conjugates_a: Value
+    conjugates_b: Value
+    operands: Operands
+
+
+class Context(Record):
+    """How `gemm` may go about its work. It is only read, so any number of calls can share one."""
+
+    threads: Value
+    arithmetic: Value  # its place in `settings.ARITHMETICS`
+    tuning: Pointer  # a `tuning.Tuning`
+    # Each of the following may be null.
+    cancel_hook: Pointer  # see `Outcome`
+    compile_hook: Pointer  # see `kernels`; without one, only the kernels of `preloading` are used
+    plan_hook: Pointer  # a function of the `Plan` and the `Outcome`, which is called before a plan runs
+    verdicts: Pointer  # where to count the tiles that get each of the guard's verdicts
+
+
+class Job(Record):
+    """What the tasks of one plan are given."""
+
+    plan: Pointer  # the algorithm's own record
+    operands: Operands
     shared_outcome: Pointer
-    verdicts: Pointer  # a count of the tiles that got each, or null if nobody asks
+    verdicts: Pointer
 
     @property
     def outcome(self) -> Outcome:
         return Outcome(self.shared_outcome)
 
-    def matrices(self, number: Value) -> tuple[Matrix, Matrix, Matrix]:
-        return self.program.shape.matrices(self, number)
+    def for_plan(self, plan: Record) -> Self:
+        """A copy, for a plan that lies inside this one."""
+        return self.private().update(plan=plan.pointer)
+
+
+def sign_of(conjugates: Value) -> Value:
+    """What the imaginary parts of an operand are multiplied by."""
+    return select(conjugates != 0, -1.0, 1.0)
+
+
+def columns_in(triangle: Value, row: Value, column: Value, parts: int) -> tuple[Value, Value]:
+    """Where the triangle starts and stops in a row of C, counting real numbers from `column`.
+
+    Each further row moves both by `parts`.
+    """
+    diagonal = minimum(maximum(row * parts - column, -_FAR), _FAR)
+    return select(triangle == UPPER, diagonal, -_FAR), select(triangle == LOWER, diagonal + parts, _FAR)

@@ -8,21 +8,32 @@ stored step by step along k, with the lines of each step side by side.
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import replace
+from enum import Enum, IntEnum, auto
+from typing import Any, NamedTuple
 
-from tilewright.jit import Pointer, Value, Variable, Vectors
+from tilewright.backends.cpu.counting import round_up
+from tilewright.jit import Number, Pointer, Value, Variable, Vectors, select
 from tilewright.machine.instruction_sets import InstructionSet
 
 Accumulators = list[list[Variable]]
 
 
-class Order(Enum):
+class Order(IntEnum):
     """Which neighbours in a matrix are neighbours in memory."""
 
-    ROWS = auto()  # those in a row, as in C
-    COLUMNS = auto()  # those in a column, as in Fortran
-    SCATTERED = auto()
+    ROWS = 0  # those in a row, as in C
+    COLUMNS = 1  # those in a column, as in Fortran
+    SCATTERED = 2
+
+
+def order_of(row_step: Number, column_step: Number, size: int) -> Any:
+    return select(column_step == size, Order.ROWS, select(row_step == size, Order.COLUMNS, Order.SCATTERED))
+
+
+def covering_sides(mr: Any, lanes: int, rows: Any, columns: Any) -> tuple[Any, Any]:
+    """The sides of the part of a tile that an edge of C needs: all or half of its rows, and whole vectors."""
+    return select(2 * rows > mr, mr, mr // 2), round_up(columns, lanes)
 
 
 class Content(Enum):
@@ -39,8 +50,7 @@ class Content(Enum):
         return {Content.PAIRS: 2, Content.QUADS: 4}.get(self, 1)
 
 
-@dataclass(frozen=True)
-class Panel:
+class Panel(NamedTuple):
     isa: InstructionSet
     size: int  # bytes in an element
     width: int
@@ -69,8 +79,7 @@ class Panel:
         return [self.vectors.load(elements + offset) for offset in self.vector_offsets]
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(NamedTuple):
     isa: InstructionSet
     size: int
     mr: int
@@ -100,12 +109,11 @@ class Tile:
 
     @property
     def transposed(self) -> "Tile":
-        return replace(self, mr=self.nr, nr=self.mr)
+        return self._replace(mr=self.nr, nr=self.mr)
 
     def covering(self, rows: int, columns: int) -> "Tile":
-        """The part of this tile that an edge of C needs: whole vectors, and all or half of the rows."""
-        lanes = self.vectors.lanes
-        return replace(self, mr=self.mr if 2 * rows > self.mr else self.mr // 2, nr=-(-columns // lanes) * lanes)
+        mr, nr = covering_sides(self.mr, self.vectors.lanes, rows, columns)
+        return self._replace(mr=mr, nr=nr)
 
     def zeros(self) -> Accumulators:
         return [[Variable(self.vectors.full(0)) for _ in self.b.vector_offsets] for _ in range(self.mr)]

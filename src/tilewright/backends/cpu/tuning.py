@@ -1,23 +1,27 @@
 """Tuning as data: the register tile of each instruction set, and what was measured on each CPU."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+import functools
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
+from tilewright.jit import Real, Record, Value
+from tilewright.jit.symbols import immortal
+from tilewright.machine.instruction_sets import InstructionSet
 from tilewright.machine.processor import Processor
 
 # Where the paired kernel keeps its elements of A: broadcast into registers, or as AVX-512 memory operands.
 Pairing = Literal["registers", "embedded"]
+PAIRINGS: tuple[Pairing | None, ...] = (None, "registers", "embedded")
 
 # Rows, and vectors in a row. Rows are a power of two, which packing's transposes need.
 CLASSICAL_TILES = {"avx512": (8, 2), "avx2": (4, 3), "neon": (8, 3), "generic": (4, 2)}
 PAIRED_TILES = {"avx512": (8, 2), "avx2": (4, 2)}  # a pair needs two rows of B and four more registers
 
 
-@dataclass(frozen=True)
-class Core:
+class Core(NamedTuple):
     """One microarchitecture. The defaults serve those that nobody has measured."""
 
-    paired: dict[str, Pairing] = field(default_factory=dict)  # the instruction sets on which the paired kernel pays
+    paired: Mapping[str, Pairing] = {}  # the instruction sets on which the paired kernel pays
     l2_fraction: float = 0.45  # for the block of B. A and C pass through too, and pages fill the sets unevenly
     depth: int = 768  # kc at the most: deeper slices update C less often, and make B's block narrower
     packed_a_bytes: int = 16 << 20  # for each thread; B is packed again for every block of A
@@ -25,6 +29,9 @@ class Core:
     # What the passes over memory of Strassen's first level cost, as a share of the product's time. Fitted on Zen 5.
     strassen_updates: float = 80  # for C, divided by k
     strassen_packing: float = 90  # for A, divided by n, and for B, divided by m
+    strassen_levels: int = 3  # at the most
+    strassen_room: int = 16 << 20  # the bytes that its spares may take if C is smaller than this
+    compile_cycles: int = 100_000_000  # for one direct kernel
 
 
 CORES = {
@@ -36,3 +43,37 @@ CORES = {
 
 def core(processor: Processor) -> Core:
     return CORES.get(processor.core, Core())
+
+
+class Tuning(Record):
+    """A `Core` with one instruction set and one size of cache, as the planner reads it."""
+
+    isa: Value  # the address of the `InstructionSet`, which to generated code is only a name for it
+    pairing: Value  # its place in `PAIRINGS`
+    l2_bytes: Value
+    block_bytes: Value
+    depth: Value
+    packed_a_bytes: Value
+    direct_side: Value
+    strassen_updates: Real
+    strassen_packing: Real
+    strassen_levels: Value
+    strassen_room: Value
+    compile_cycles: Value
+
+
+def record(processor: Processor, isa: InstructionSet) -> Any:
+    """A `Tuning.layout` that lasts. Equal ones are one object, so their address can stand for them."""
+    tuned = core(processor)
+    pairing, block_bytes = PAIRINGS.index(tuned.paired.get(isa.name)), int(processor.l2_bytes * tuned.l2_fraction)
+    return _record(id(_lasting(isa)), pairing, processor.l2_bytes, block_bytes, *tuned[2:])
+
+
+@functools.cache
+def _lasting(isa: InstructionSet) -> InstructionSet:
+    return isa
+
+
+@functools.cache
+def _record(*fields: float) -> Any:
+    return immortal(Tuning.layout(*fields))

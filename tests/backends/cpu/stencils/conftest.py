@@ -12,7 +12,7 @@ def tiles(monkeypatch):
     def tune(**fields):
         tiny = {"thread_points": 8, "thread_updates": 1, "row_bytes": 128, "box_bytes": 256, "cache_share": 0.02}
         monkeypatch.setattr(plan, "TUNING", dataclasses.replace(plan.TUNING, **tiny | fields))
-        launch.forget()
+        launch._cached_launch.cache_clear()
 
     yield tune
-    launch.forget()
+    launch._cached_launch.cache_clear()

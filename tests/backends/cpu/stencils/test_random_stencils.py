@@ -19,7 +19,7 @@ class Draw:
         self.offsets = sliced.random_offsets(random, self.dimensions, 5, random.choice([1, 2, 4]))
         self.weights = random.uniform(-0.4, 0.4, 5).tolist()
         self.here = (0,) * self.dimensions
-        self.isa = random.choice([available()[0], *available()]).name
+        self.isa = random.choice([isa.name for isa in (available()[0], *available())])
 
     def shapes(self):
         """Two that are larger than the tiles, and one that may be shorter than the reach."""

@@ -8,15 +8,15 @@ from tilewright.backends.cpu.direct.tiling import (
     DirectKernel,
     Sums,
     TileChunk,
-    Work,
     clamped,
+    known_to,
     prefetch_a,
     sum_steps,
-    swapped,
     tile_chunks,
 )
-from tilewright.backends.cpu.formats import Lanes, Output
-from tilewright.jit import Number, Value, every_lane, routine, shuffle, when
+from tilewright.backends.cpu.formats import Lanes, Output, alternating, swapped
+from tilewright.backends.cpu.plans import Work
+from tilewright.jit import FLOAT64, Number, Value, constant, every_lane, routine, shuffle, when
 
 Place = tuple[int, int]  # a row and a column of the tile
 
@@ -24,7 +24,7 @@ Place = tuple[int, int]  # a row and a column of the tile
 @routine
 def multiply_dots(kernel: DirectKernel, work: Work) -> None:
     """Rows of A and columns of B must be runs in memory. C may have any strides."""
-    work = work.known_to(kernel)
+    work = known_to(kernel, work)
     for tile in tile_chunks(kernel, work):
         _write(work, tile, _multiply_tile(work, tile))
 
@@ -48,17 +48,19 @@ def _multiply_tile(work: Work, tile: TileChunk) -> dict[Place, Value]:
     with when(rest != 0):
         add_step(sums, tile.stop - rest, lanes.sums.first(rest * format.parts))
     return {
-        (i, j): _complex_terms(*totals) if format.kind == "c" else totals[0]
+        (i, j): _complex_terms(work, lanes, *totals) if format.kind == "c" else totals[0]
         for i, row in enumerate(sums)
         for j, totals in enumerate(row)
     }
 
 
-def _complex_terms(straight: Value, crossed: Value) -> Value:
+def _complex_terms(work: Work, lanes: Lanes, straight: Value, crossed: Value) -> Value:
     """Complex products, from lanes that hold (re * re, im * im) and (re * im, im * re)."""
     count = straight.type.count
+    straight *= alternating(lanes.sums, constant(1, FLOAT64), -work.a_sign * work.b_sign)
+    crossed *= alternating(lanes.sums, work.b_sign, work.a_sign)
     firsts = [lane for pair in range(0, count, 2) for lane in (pair, count + pair)]
-    return shuffle(straight, firsts, crossed) + shuffle(-straight, [lane + 1 for lane in firsts], crossed)
+    return shuffle(straight, firsts, crossed) + shuffle(straight, [lane + 1 for lane in firsts], crossed)
 
 
 def _across_lanes(lanes: Lanes, vectors: list[Value]) -> Value:

@@ -7,15 +7,15 @@ from tilewright.backends.cpu.direct.tiling import (
     Loads,
     Sums,
     TileChunk,
-    Work,
     clamped,
+    known_to,
     prefetch_a,
     sum_steps,
-    swapped,
     tile_chunks,
 )
-from tilewright.backends.cpu.formats import Entry, Output
-from tilewright.jit import Value, fused, interleave, routine
+from tilewright.backends.cpu.formats import Entry, Output, alternating, swapped
+from tilewright.backends.cpu.plans import Work
+from tilewright.jit import FLOAT64, Value, constant, fused, interleave, routine
 from tilewright.jit.system import CACHE_LINE
 
 Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
@@ -23,7 +23,7 @@ Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
 
 @routine
 def multiply_rows(kernel: DirectKernel, work: Work) -> None:
-    work = work.known_to(kernel)
+    work = known_to(kernel, work)
     for tile in tile_chunks(kernel, work):
         _multiply_tile(work, tile)
 
@@ -44,7 +44,7 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
                     total[part].set(lanes.multiply_add(scale, values, total[part]))
 
     sums = sum_steps(kernel, tile.start, tile.stop, 1, add_step)
-    entries = (_interleaved if kernel.interleaves else _by_rows)(tile, masks, sums)
+    entries = (_interleaved if kernel.interleaves else _by_rows)(work, tile, masks, sums)
     Output(kernel.outputs(kernel.lanes), work.alpha, tile.beta).write(entries)
 
 
@@ -69,19 +69,22 @@ def _row_reader(work: Work, tile: TileChunk, masks: Masks) -> Callable[[Value], 
     return read
 
 
-def _by_rows(tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
-    kernel, entries = tile.kernel, []
+def _by_rows(work: Work, tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
+    kernel, entries, a_sign, b_sign = tile.kernel, [], work.a_sign, work.b_sign
+    if kernel.format.kind == "c":
+        straight = alternating(kernel.inputs.sums, constant(1, FLOAT64), b_sign)
+        crossed = alternating(kernel.inputs.sums, -a_sign * b_sign, a_sign)
     for i, row in enumerate(sums):
         run = tile.c.at(clamped(i, tile.rows), 0)
         for (first, mask), totals in zip(masks.items(), row, strict=True):
             total: Value = totals[0]
             if kernel.format.kind == "c":  # re(a) * b + i * im(a) * b
-                total = fused(swapped(totals[1]), kernel.inputs.sums.of([-1, 1] * kernel.elements), total)
+                total = fused(swapped(totals[1]), crossed, total * straight)
             entries.append((run + first * kernel.output.part_size, total, mask))
     return entries
 
 
-def _interleaved(tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
+def _interleaved(work: Work, tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
     """The whole tile is one run of C."""
     kernel, entries = tile.kernel, []
     for across, column in enumerate(masks):

@@ -7,9 +7,9 @@ another brings b[k, j], and one multiply-add does that step of them all. The ord
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tilewright.backends.cpu.direct.tiling import Work
+from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.formats import Format, Lanes, Output
-from tilewright.backends.cpu.planning.problem import round_up
+from tilewright.backends.cpu.plans import Work
 from tilewright.jit import Pointer, Value, Variable, constant, loop, routine, shuffle
 from tilewright.machine.instruction_sets import InstructionSet
 
@@ -48,9 +48,9 @@ def _gathered(source: Pointer, lanes: Lanes, places: list[int]) -> list[Value]:
 
 
 def _multiply_group(batch: StackKernel, work: Work, first: Value, count: int) -> None:
-    shape, size = work.shape, batch.format.size
+    size = batch.format.size
     lanes = Lanes(batch.isa, batch.format, batch.isa.vector_bytes // batch.format.sum_size)
-    a, b, c = (stack.matrix(Pointer.at(0), first).data for stack in (shape.a, shape.b, shape.c))
+    a, b, c = (matrix.data for matrix in work.matrices(first))
     entries = [(number, i, j) for number in range(count) for i in range(batch.m) for j in range(batch.n)]
     output = Output(lanes, work.alpha, work.beta)
     for start in range(0, len(entries), lanes.count):

@@ -8,27 +8,14 @@ lanes, and stores only what is real. Or it is *exact*: its strides are constants
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import IntEnum
 from typing import NamedTuple
 
+from tilewright.backends.cpu.counting import ceil_div
 from tilewright.backends.cpu.formats import Format, Lanes
-from tilewright.backends.cpu.planning.problem import ceil_div, round_up
+from tilewright.backends.cpu.plans import Work
 from tilewright.backends.cpu.records import Matrix, Shape
-from tilewright.jit import (
-    Number,
-    Pointer,
-    Real,
-    Record,
-    Value,
-    Variable,
-    either,
-    loop,
-    maximum,
-    minimum,
-    select,
-    shuffle,
-    spans,
-)
+from tilewright.jit import Number, Pointer, Value, Variable, either, loop, maximum, minimum, select, spans
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
@@ -37,13 +24,13 @@ _A_AHEAD = 1024  # bytes beyond the tile's own rows
 Count = Value | int  # an int is known while the code is written
 
 
-class Loads(Enum):
+class Loads(IntEnum):
     """How a kernel reads B."""
 
-    PACKED = auto()  # from panels, in whole vectors
-    IN_PLACE = auto()
-    STREAMED = auto()  # in place and from main memory: used by all rows of A while it is near
-    GATHERED = auto()  # an element at a time, with any strides
+    PACKED = 0  # from panels, in whole vectors
+    IN_PLACE = 1
+    STREAMED = 2  # in place and from main memory: used by all rows of A while it is near
+    GATHERED = 3  # an element at a time, with any strides
 
 
 class Exact(NamedTuple):
@@ -56,14 +43,7 @@ class Exact(NamedTuple):
     a: tuple[int, int]  # the steps between rows and between columns
     b: tuple[int, int]
     c: tuple[int, int]
-
-
-class PanelLayout(NamedTuple):
-    """How a packed B lies."""
-
-    width: int
-    bytes: int
-    steps: tuple[int, int]  # between rows and between columns
+    signs: tuple[float, float]  # of the imaginary parts of A and B
 
 
 @dataclass(frozen=True)
@@ -101,30 +81,27 @@ class DirectKernel:
     def columns(self) -> int:
         return self.across if self.dots else self.across * self.elements
 
-    def panels(self, depth: int) -> PanelLayout:
-        width, size = 1 if self.dots else self.columns, self.format.size
-        panel = round_up(depth * width * size, CACHE_LINE)
-        return PanelLayout(width, panel, (width * size, panel if self.dots else size))
+
+def general_kernel(format: Format, isa: InstructionSet) -> DirectKernel:
+    """The one that serves the most shapes."""
+    lanes = isa.vector_bytes // format.direct_sum_size
+    return DirectKernel(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE, 1)
 
 
-class Work(Record):
-    shape: Shape  # whose offsets are addresses
-    tile_step: Value  # the bytes from one tile's columns of B to the next's
-    ahead: Value  # how far on a streamed B is prefetched
-    chunk: Value  # the steps that are summed in registers before they are added into C
-    alpha: Real
-    beta: Real
+def most_accumulators(format: Format, isa: InstructionSet) -> int:
+    return isa.registers * 3 // 4 // format.parts
 
-    def known_to(self, kernel: DirectKernel) -> "Work":
-        """A private copy, with constants for all that the kernel knows."""
-        work = self.private()
-        if exact := kernel.exact:
-            work.update(chunk=exact.chunk)
-            if exact.depth is not None:
-                work.shape.update(k=exact.depth)
-            for stack, (row, column) in ((work.shape.a, exact.a), (work.shape.b, exact.b), (work.shape.c, exact.c)):
-                stack.update(row_step=row, column_step=column)
-        return work
+
+def known_to(kernel: DirectKernel, work: Work) -> Work:
+    """A private copy of the work, with constants for all that the kernel knows."""
+    work = work.private()
+    if exact := kernel.exact:
+        work.update(chunk=exact.chunk, a_sign=exact.signs[0], b_sign=exact.signs[1])
+        if exact.depth is not None:
+            work.shape.update(k=exact.depth)
+        for stack, (row, column) in ((work.shape.a, exact.a), (work.shape.b, exact.b), (work.shape.c, exact.c)):
+            stack.update(row_step=row, column_step=column)
+    return work
 
 
 @dataclass
@@ -181,13 +158,14 @@ def tile_chunks(kernel: DirectKernel, work: Work) -> Iterator[TileChunk]:
     """The kernel's loops, round the body of the caller's."""
     shape = work.shape
     with loop(shape.count) as number:
-        a, b, c = (stack.matrix(Pointer.at(0), number) for stack in (shape.a, shape.b, shape.c))
+        a, b, c = work.matrices(number)
         for (i, rows), (j, columns) in _tiles(kernel, shape):
             own = replace(kernel, rows=rows) if isinstance(rows, int) else kernel
             if isinstance(columns, int):
                 own = replace(own, across=columns if kernel.dots else ceil_div(columns, kernel.elements))
             a_rows = [a.at(i, 0) + a.row_step * clamped(row, rows) for row in range(own.rows)]
-            b_tile = Matrix.local().copy_of(b).update(data=b.data + j // kernel.columns * work.tile_step)
+            offset = j // kernel.columns * work.panel_step if kernel.loads is Loads.PACKED else j * b.column_step
+            b_tile = b.private().update(data=b.data + offset)
             with loop(maximum(shape.k, 1), step=work.chunk) as start:  # k = 0 still writes zeros
                 stop, beta = minimum(start + work.chunk, shape.k), select(start == 0, work.beta, 1)
                 yield TileChunk(own, a_rows, b_tile, c.starting_at(i, j), rows, columns, start, stop, beta)
@@ -231,7 +209,3 @@ def prefetch_a(work: Work, tile: TileChunk, k: Number) -> None:
     step = maximum(work.shape.a.column_step, used)
     for offset in range(0, used * (kernel.elements if kernel.dots else 1) if kernel.prefetches_a else 0, CACHE_LINE):
         (tile.a_rows[-1] + step * k + (offset + _A_AHEAD)).prefetch()
-
-
-def swapped(pairs: Value) -> Value:
-    return shuffle(pairs, [lane ^ 1 for lane in range(pairs.type.count)])

@@ -11,10 +11,10 @@ The bits are packed as they stand, and each panel is then rewritten in place, fr
 
 from typing import Literal
 
-from tilewright.backends.cpu.formats import Format, Lanes
+from tilewright.backends.cpu.formats import Format, Lanes, alternating
 from tilewright.backends.cpu.packing import Block, pack
 from tilewright.backends.cpu.tiles import Content, Order, Panel
-from tilewright.jit import BYTE, Pointer, Value, Vectors, loop, routine, shuffle
+from tilewright.jit import BYTE, FLOAT64, Pointer, Real, Value, Vectors, constant, loop, routine, shuffle
 
 Side = Literal["a", "b"]
 
@@ -23,15 +23,15 @@ def needs_conversion(format: Format, side: Side, order: Order) -> bool:
     return format.part_size < 4 or (format.kind == "c" and (side, order) != ("a", Order.ROWS))
 
 
-def _rewrite(panel: Panel, format: Format, side: Side, source: Pointer, target: Pointer) -> None:
+def _rewrite(panel: Panel, format: Format, side: Side, source: Pointer, target: Pointer, sign: Real) -> None:
     """One step of a complex panel, which becomes two, or the steps that make one of any other."""
     width, fold = panel.width, panel.content.fold
     if format.kind == "c":
+        vectors = Vectors(panel.size, 2 * width if side == "a" else width)
+        pairs = vectors.load(source) * alternating(vectors, constant(1, FLOAT64), sign)
         if side == "a":
-            pairs = Vectors(panel.size, 2 * width).load(source)
             both = shuffle(pairs, [*range(0, 2 * width, 2), *range(1, 2 * width, 2)])
         else:
-            pairs = Vectors(panel.size, width).load(source)
             both = shuffle(
                 pairs, [*range(width), *(lane - 1 if lane % 2 else width + lane + 1 for lane in range(width))], -pairs
             )
@@ -63,4 +63,4 @@ def pack_converted(panel: Panel, format: Format, side: Side, order: Order, block
         with loop(groups) as done:
             group = groups - 1 - done
             target = elements + group * (format.parts * panel.width * panel.size)
-            _rewrite(panel, format, side, elements + group * (fold * step_bytes), target)
+            _rewrite(panel, format, side, elements + group * (fold * step_bytes), target, raw.imaginary_sign)

@@ -10,15 +10,17 @@ C is cut into regions, and each task computes one with buffers of its own, so th
 Every entry of C is summed in the same order whichever region holds it, so the thread count changes no bit.
 """
 
+from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.packed import panel_statistics, tile_counts, verdicts
 from tilewright.backends.cpu.packed.classical import Panels
 from tilewright.backends.cpu.packed.update import Target
 from tilewright.backends.cpu.packing import Block
-from tilewright.backends.cpu.records import Job, Matrix, Packing
+from tilewright.backends.cpu.plans import PackedPlan, Packing
+from tilewright.backends.cpu.records import LOWER, UPPER, Job, Matrix, columns_in
 from tilewright.backends.cpu.tiles import Order, Tile
 from tilewright.jit import INDEX, Pointer, Value, Variable, call, loop, maximum, minimum, routine, select, when
-from tilewright.jit.interpreter import GAVE_UP, poll_signals
+from tilewright.jit.outcome import GAVE_UP
 from tilewright.jit.scratch import scratch
 from tilewright.jit.system import CACHE_LINE
 
@@ -33,49 +35,55 @@ class _Loops:
 
     def __init__(self, tile: Tile, format: Format, order: Order, job: Job, workspace: Pointer, task: Value) -> None:
         self.tile, self.format, self.order = tile, format, order
-        self.job, self.program, self.workspace, self.region = job, job.program, workspace, job.program.region(task)
+        self.job, self.plan, self.workspace = job, PackedPlan(job.plan), workspace
+        self.region, self.triangle = self.plan.grid.region(task), self.plan.grid.triangle
         self.tiles, self.paired = Variable(0), Variable(0)
 
     def multiply_batch(self) -> None:
-        job, program, region = self.job, self.program, self.region
+        job, plan, region = self.job, self.plan, self.region
         with loop(region.stop, region.first, only_while=job.outcome.running) as number:
-            a, b, c = job.matrices(number)
+            a, b, c = plan.grid.shape.matrices(job.operands, number)
             if self.format.kind == "c":
                 for matrix, name in ((a, "column_step"), (b, "row_step"), (b, "column_step"), (c, "column_step")):
                     matrix.update(**{name: getattr(matrix, name).halved()})
-            self.multiply(a, b, c, program.depth(number))
-        tile_counts.count(self.tiles, self.paired, in_strassen=program.steps > 1)
+            self.multiply(a, b, c, plan.grid.depth(number))
+        tile_counts.count(self.tiles, self.paired, in_strassen=plan.is_in_strassen != 0)
 
-    def diagonal(self, row: Value) -> Value:
-        """The first column of tiles that a row needs."""
-        return select(self.program.symmetric != 0, row * self.format.parts // self.tile.nr * self.tile.nr, 0)
+    def clipped(self, rows: Span, columns: Span) -> Span:
+        """Those of the columns, in whole tiles, in which some of the rows meet the triangle."""
+        (top, bottom), (left, right), parts, nr = rows, columns, self.format.parts, self.tile.nr
+        return (
+            select(self.triangle == UPPER, maximum(left, top * parts // nr * nr), left),
+            select(self.triangle == LOWER, minimum(right, round_up(bottom * parts, nr)), right),
+        )
 
     def multiply(self, a: Matrix, b: Matrix, c: Matrix, k: Value) -> None:
-        program, region, tile, running = self.program, self.region, self.tile, self.job.outcome.running
+        plan, region, tile, running = self.plan, self.region, self.tile, self.job.outcome.running
         k, kc, nc, left, right = (
             count * self.format.parts
-            for count in (k, program.kc, program.nc, region.left, region.left + region.columns)
+            for count in (k, plan.grid.kc, plan.grid.nc, region.left, region.left + region.columns)
         )
-        left, bottom = maximum(left, self.diagonal(region.top)), region.top + region.rows
-        packed_b = self.workspace + program.b_offset + program.b.header
+        bottom = region.top + region.rows
+        left, right = self.clipped((region.top, bottom), (left, right))
+        packed_b = self.workspace + plan.b.start + plan.b.header
         with loop(maximum(k, 1), step=kc, only_while=running) as p:  # k = 0 still writes zeros
             depth = minimum(k - p, kc)
             with loop(right, left, step=nc, only_while=running) as j:
                 width = minimum(right - j, nc)
-                self.pack(program.b, tile.nr, b.starting_at(p, j).transposed(), width, depth, packed_b)
-                with loop(bottom, region.top, step=program.rows_at_once) as i:
-                    height = minimum(bottom - i, program.rows_at_once)
+                self.pack(plan.b, tile.nr, b.starting_at(p, j).transposed(), width, depth, packed_b)
+                with loop(bottom, region.top, step=plan.rows_at_once) as i:
+                    height = minimum(bottom - i, plan.rows_at_once)
                     kept = select(right - left > nc, (i - region.top) // tile.mr, 0)  # for later blocks of B, if any
-                    packed_a = self.workspace + program.a_offset + program.a.header + kept * program.a.panel_step
+                    packed_a = self.workspace + plan.a.start + plan.a.header + kept * plan.a.panel_step
                     with when(j == left):
-                        self.pack(program.a, tile.mr, a.starting_at(i, p), height, depth, packed_a)
+                        self.pack(plan.a, tile.mr, a.starting_at(i, p), height, depth, packed_a)
                     rows, columns = (i, i + height), (j, j + width)
                     self.multiply_blocks(packed_a, packed_b, depth, c, rows, columns, first=p == 0)
-                poll_signals(self.job.outcome)
+                self.job.outcome.poll()
 
     def pack(self, packing: Packing, width: int, source: Matrix, lines: Value, depth: Value, panels: Pointer) -> None:
         block = Block.local(source=source, lines=lines, depth=depth, panels=panels, panel_step=packing.panel_step)
-        block.partner = packing.partner
+        block.update(partner=packing.partner, imaginary_sign=packing.imaginary_sign)
         call(Pointer.at(select(packing.partner.sign == 0, packing.copy.address, packing.add.address)), block)
         with loop(lines, step=width) as line:
             panel_statistics.forget(panels + line // width * packing.panel_step)
@@ -83,29 +91,36 @@ class _Loops:
     def multiply_blocks(
         self, a: Pointer, b: Pointer, depth: Value, c: Matrix, rows: Span, columns: Span, first: Value
     ) -> None:
-        job, program, tile = self.job, self.program, self.tile
-        target = Target.local(c=c, alpha=job.alpha, beta=select(first, job.beta, 1))
+        job, plan, tile = self.job, self.plan, self.tile
+        factors = job.operands
+        target = Target.local(c=c, alpha=factors.alpha, beta=select(first, factors.beta, 1))
+        if self.format.kind == "c":
+            target.update(
+                alpha_imaginary=factors.alpha_imaginary, beta_imaginary=select(first, factors.beta_imaginary, 0)
+            )
         panels = Panels.local(depth=depth, result=self.workspace)
         fetched = depth // tile.content.fold * tile.prefetch_rate  # by each tile
-        (top, bottom), (left, right) = rows, columns
+        (top, bottom), left = rows, columns[0]
         with loop(bottom, top, step=tile.mr) as i:
-            height, start = minimum(bottom - i, tile.mr), maximum(left, self.diagonal(i))
-            panels.a = a + (i - top) // tile.mr * program.a.panel_step
-            panels.b = b + (start - left) // tile.nr * program.b.panel_step
-            panels.upcoming = panels.a + (program.a.panel_step - program.a.header)
-            kernels = program.kernels.pointer.to(INDEX) + select(height < tile.mr, 2, 0)
+            height = minimum(bottom - i, tile.mr)
+            start, right = self.clipped((i, i + height), columns)
+            panels.a = a + (i - top) // tile.mr * plan.a.panel_step
+            panels.b = b + (start - left) // tile.nr * plan.b.panel_step
+            panels.upcoming = panels.a + (plan.a.panel_step - plan.a.header)
+            kernels = plan.kernels.pointer.to(INDEX) + select(height < tile.mr, 2, 0)
             with loop(right, start, step=tile.nr) as j:
                 width = minimum(right - j, tile.nr)
                 target.update(rows=height, columns=width).c.data = c.at(i, j)
+                target.start, target.stop = columns_in(self.triangle, i, j, self.format.parts)
                 self.prefetch(target.c.data, c)
                 verdict = call(Pointer.at(kernels[select(width < tile.nr, 1, 0)]), panels, returns=INDEX)
                 self.paired.add((verdict == verdicts.PAIRED).convert(INDEX))
                 with when(job.verdicts.address != 0):
                     (job.verdicts.to(INDEX) + verdict).atomic("add", 1)
                 self.tiles.add(1)
-                with when(call(program.update_tile, self.workspace, target, returns=INDEX) != 0):
+                with when(call(plan.update_tile, self.workspace, target, returns=INDEX) != 0):
                     job.outcome.fail(GAVE_UP)
-                panels.update(b=panels.b + program.b.panel_step, upcoming=panels.upcoming + fetched)
+                panels.update(b=panels.b + plan.b.panel_step, upcoming=panels.upcoming + fetched)
 
     def prefetch(self, corner: Pointer, c: Matrix) -> None:
         """Start to fetch a tile of C, which is needed only after the micro-kernel."""
@@ -120,5 +135,5 @@ class _Loops:
 @routine
 def multiply_region(tile: Tile, format: Format, order: Order, job: Job, task: Value) -> None:
     """The pool's task: one region of C, in each product of one batch. `format` and `order` are C's."""
-    with scratch(job.program.workspace, job.outcome) as workspace:
+    with scratch(PackedPlan(job.plan).grid.workspace, job.outcome) as workspace:
         _Loops(tile, format, order, job, workspace, task).multiply_batch()

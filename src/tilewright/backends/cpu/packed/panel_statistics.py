@@ -8,7 +8,7 @@ Nothing here raises a floating-point flag other than "inexact", whatever the dat
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,8 +42,7 @@ _SAMPLE_STEP = 13  # prime, so that it meets every phase of most periods
 _LEAST_EVENNESS = 0.4  # the mean of min(|x| / mean, 1): 0.7 for normal data, 0.42 after ReLU, which never passes
 
 
-@dataclass(frozen=True)
-class _Range:
+class _Range(NamedTuple):
     """Between these limits neither kernel can overflow or underflow, whether the lines are scaled or not."""
 
     smallest: float  # magnitude that is not zero

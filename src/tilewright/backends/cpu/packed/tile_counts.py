@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilewright.jit import Record, Value, select
+from tilewright.jit.symbols import shared_memory
 
 
 class _Tally(Record):
@@ -13,11 +14,12 @@ class _Tally(Record):
 
 
 _tally = _Tally.layout()
+_TALLY = shared_memory("tile_counts", _tally)
 
 
 def count(tiles: Value, paired: Value, in_strassen: Value) -> None:
     """Generated code adds a task's tiles to the process's totals."""
-    tally = _Tally.over(_tally)
+    tally = _Tally.over(_TALLY)
     for name, number in (("tiles", tiles), ("paired", paired), ("strassen", select(in_strassen, tiles, 0))):
         tally.place(name).atomic("add", number)
 

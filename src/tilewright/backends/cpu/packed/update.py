@@ -4,7 +4,20 @@ from tilewright.backends.cpu.formats import Format, Lanes, Output
 from tilewright.backends.cpu.packing import Block, pack
 from tilewright.backends.cpu.records import Matrix
 from tilewright.backends.cpu.tiles import Order, Tile
-from tilewright.jit import Pointer, Real, Record, Value, Variable, constant, either, loop, routine, select, stack_array
+from tilewright.jit import (
+    Pointer,
+    Real,
+    Record,
+    Value,
+    Variable,
+    constant,
+    either,
+    loop,
+    minimum,
+    routine,
+    select,
+    stack_array,
+)
 
 
 class Target(Record):
@@ -13,8 +26,12 @@ class Target(Record):
     c: Matrix
     rows: Value
     columns: Value
+    start: Value  # the columns of its first row that lie in the triangle; see `records.columns_in`
+    stop: Value
     alpha: Real
     beta: Real
+    alpha_imaginary: Real
+    beta_imaginary: Real
 
 
 @routine
@@ -24,8 +41,10 @@ def update(tile: Tile, format: Format, order: Order, watching: bool, result: Poi
     if order is Order.COLUMNS:
         result, tile = _transposed(tile, result, target.rows), tile.transposed
         target.update(c=target.c.transposed(), rows=target.columns, columns=target.rows)
+        target.update(start=1 - target.stop, stop=1 - target.start)
     vectors, result, lanes = tile.vectors, tile.b.elements(result), Lanes(tile.isa, format, tile.vectors.lanes)
-    output, poison = Output(lanes, target.alpha, target.beta), Variable(vectors.full(0))
+    imaginary = (target.alpha_imaginary, target.beta_imaginary) if format.kind == "c" else None
+    output, poison = Output(lanes, target.alpha, target.beta, imaginary), Variable(vectors.full(0))
 
     def combine(i: Value, j: Value | int, reads: bool, mask: Value | None = None) -> None:
         place, values = target.c.at(i, 0) + j * format.part_size, output.scaled(vectors.load(result + i * tile.nr + j))
@@ -34,14 +53,21 @@ def update(tile: Tile, format: Format, order: Order, watching: bool, result: Poi
             poison.add(values - values if mask is None else select(mask, values - values, 0))
         lanes.store(place, values, mask)
 
+    is_whole = (
+        (target.columns == tile.nr) & (target.start + (tile.mr - 1) * format.parts <= 0) & (target.stop >= tile.nr)
+    )
     with either(output.reads) as branches:
         for branch, reads in zip(branches, (True, False), strict=True):
-            with branch, either(target.columns == tile.nr) as (whole, edge):
+            with branch, either(is_whole) as (whole, edge):
                 with whole, loop(target.rows) as i:
                     for offset in tile.b.vector_offsets:
                         combine(i, offset, reads)
                 with edge, loop(target.rows) as i, loop(target.columns, step=vectors.lanes) as j:
-                    combine(i, j, reads, vectors.first(target.columns - j))
+                    start, stop = (
+                        target.start + i * format.parts,
+                        minimum(target.stop + i * format.parts, target.columns),
+                    )
+                    combine(i, j, reads, vectors.first(stop - j) & ~vectors.first(start - j))
     return select(vectors.every(poison == 0), 0, 1) if watching else constant(0)
 
 

@@ -30,7 +30,6 @@ from tilewright.jit import (
     Value,
     Variable,
     call,
-    constant,
     loop,
     maximum,
     minimum,
@@ -40,7 +39,8 @@ from tilewright.jit import (
     stack_array,
     when,
 )
-from tilewright.jit.interpreter import Outcome, gil_released, poll_signals
+from tilewright.jit.interpreter import gil_released, poll_signals
+from tilewright.jit.outcome import OK, Outcome
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.stopwatch import kernel_phase
 
@@ -165,7 +165,7 @@ def _do_part(job: _Round, task: Value) -> None:
             box.first_array = select(age < levels, age, levels + (age - levels) % (levels + 1)) * program.arrays
             box.update(step=job.first_step + step, copies_border=(age <= levels).convert(INDEX))
             call(program.kernel, box)
-        poll_signals(outcome)
+        outcome.poll()
 
 
 @routine
@@ -179,7 +179,7 @@ def take_steps(
     steps: Value,
 ) -> None:
     """`arrays` lists the addresses of each step's inputs and outputs. Each zone leaves its own `reductions`."""
-    outcome, done = Outcome.local(status=0), Variable(0)
+    outcome, done = Outcome.local(status=OK, cancel_hook=poll_signals.pointer()), Variable(0)
     job = _Round.local(program=program.pointer, arrays=arrays, scalars=scalars, reductions=reductions)
     job.outcome = outcome.pointer
     with gil_released(program.releases_gil != 0), repeat(lambda: (done < steps) & outcome.running()):
@@ -189,5 +189,5 @@ def take_steps(
             job.seams = seams
             tasks = job.parts(0) * job.parts(1) * job.parts(2)
             with kernel_phase(tasks, program.threads):
-                run_tasks(Pointer.at(constant(_do_part.address())), job.pointer, tasks, program.threads, outcome)
+                run_tasks(_do_part.pointer(), job.pointer, tasks, program.threads, outcome)
         done.add(job.steps)

@@ -145,9 +145,6 @@ def _cached_launch(
     return Launch(kernel, shape, threads, levels, steps)
 
 
-forget = _cached_launch.cache_clear
-
-
 def launch_for(
     form: Form, arrays: Sequence[np.ndarray], levels: int = 0, steps: int = 1
 ) -> Callable[..., tuple[float, ...]]:

@@ -82,7 +82,7 @@ def _replay(recording: _Recording, values: Pointer, reductions: Pointer) -> Valu
 
 
 @functools.cache
-def _entry() -> Callable[..., int]:
+def entry() -> Callable[..., int]:
     return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(_replay.address())
 
 
@@ -90,7 +90,7 @@ class Replay:
     """Made from the arguments of a call that passed every check, and that ran on `launch` without copies."""
 
     def __init__(self, launch: Launch, values: Sequence[Any], roles: Sequence[int], written: Sequence[int]) -> None:
-        self.launch, self._enter, self._kept = launch, _entry(), list[Any]()
+        self.launch, self._enter, self._kept = launch, entry(), list[Any]()
         self._settings, self._threads = settings.current(), cores.default_threads()
         arguments = [self._describe(value, number in written) for number, value in enumerate(values)]
         recording = _Recording.layout(

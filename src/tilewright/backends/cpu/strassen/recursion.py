@@ -9,8 +9,8 @@ import math
 import mmap
 
 from tilewright.backends.cpu.formats import Lanes
-from tilewright.backends.cpu.planning.problem import Problem, ceil_div
-from tilewright.backends.cpu.records import Job, Matrix, Packing
+from tilewright.backends.cpu.plans import PackedPlan, Packing, Plan, StrassenPlan
+from tilewright.backends.cpu.records import Context, Job, Matrix, Problem
 from tilewright.jit import (
     FLOAT64,
     INDEX,
@@ -18,22 +18,23 @@ from tilewright.jit import (
     Real,
     Record,
     Value,
+    call,
     constant,
     either,
     loop,
     minimum,
+    quickly_compiled,
+    return_,
     routine,
     select,
+    stack_array,
     when,
 )
-from tilewright.jit.interpreter import GAVE_UP
+from tilewright.jit.outcome import GAVE_UP, OK, Outcome
 from tilewright.jit.pool import run_tasks
-from tilewright.jit.stopwatch import note_launch
-from tilewright.jit.system import c_call
+from tilewright.jit.system import FLOAT_STATE_WORDS, c_call
+from tilewright.settings import ARITHMETICS
 
-MAX_LEVELS = 3
-TRAFFIC = (0, 1, 4.35, 10)  # the cost in memory of so many levels beside that of one, fresh pages for spares included
-_LEAST_ROOM = 16 << 20  # for the spares, in bytes, if C is smaller than this
 _LINES_AT_ONCE = 16
 
 # Quarters are named by row and column, as 21. A sum lists them, negated where they are subtracted.
@@ -47,15 +48,9 @@ _CARRY_ONTO: Pass = ((22, (11, 12, -21, 22)),)
 _UNDO: Pass = ((11, (11, -21, 12)), (22, (22, -11, -12, 21)))  # lets what C holds come through the others unchanged
 
 
-def _spares(levels: int) -> int:
+def spares(levels: int) -> int:
     """What one operand's spares come to, in its smallest blocks."""
     return sum(4**level for level in range(1, levels))
-
-
-def depth_pieces(problem: Problem, levels: int) -> int:
-    """Into how many k must be cut, so that the spares take no more memory than C does."""
-    room = max(problem.m * problem.n, _LEAST_ROOM // problem.format.size)
-    return max(1, ceil_div(problem.k * (problem.m + problem.n) * _spares(levels), 4**levels * room))
 
 
 class _Quartered(Record):
@@ -112,7 +107,8 @@ class _Level:
 
     def __init__(self, lanes: Lanes, levels: int, job: Job, matrices: list[Matrix], memory: Pointer) -> None:
         self.lanes, self.levels, self.job, size = lanes, levels, job, lanes.format.size
-        m, k, n = (getattr(job.program.shape, side) << (levels - 1) for side in "mkn")
+        self.plan = PackedPlan(job.plan)
+        m, k, n = (getattr(self.plan.grid.shape, side) << (levels - 1) for side in "mkn")
         self.a, self.b, self.c = operands = [_Operand.local() for _ in matrices]
         for operand, matrix, (rows, columns) in zip(operands, matrices, ((m, k), (k, n), (m, n)), strict=True):
             operand.parts.update(matrix=matrix, rows=rows, columns=columns)
@@ -126,8 +122,8 @@ class _Level:
     def add(self, operand: _Operand, sums: Pass) -> None:
         parts, job = operand.parts, self.job
         lines = select(_by_rows(parts.matrix, self.lanes.format.size), parts.rows, parts.columns)
-        task, tasks = _add_lines.address(self.lanes, sums), (lines + (_LINES_AT_ONCE - 1)) // _LINES_AT_ONCE
-        run_tasks(Pointer.at(task), operand.pointer, tasks, job.program.nest.threads, job.outcome)
+        task, tasks = _add_lines.pointer(self.lanes, sums), (lines + (_LINES_AT_ONCE - 1)) // _LINES_AT_ONCE
+        run_tasks(task, operand.pointer, tasks, self.plan.grid.launch.threads, job.outcome)
 
     def summed(self, operand: _Operand, terms: Sum, packing: Packing) -> Matrix:
         first, last = (operand.parts.quarter(abs(name)) for name in (terms[0], terms[-1]))
@@ -140,8 +136,7 @@ class _Level:
         return first
 
     def product(self, a: Sum, b: Sum, c: int, beta: Real | float = 1.0) -> None:
-        program = self.job.program
-        matrices = self.summed(self.a, a, program.a), self.summed(self.b, b, program.b), self.c.parts.quarter(c)
+        matrices = self.summed(self.a, a, self.plan.a), self.summed(self.b, b, self.plan.b), self.c.parts.quarter(c)
         _multiply(self.lanes, self.levels - 1, self.job, *matrices, constant(beta, FLOAT64), self.memory)
 
     def write(self, beta: Real) -> None:
@@ -169,19 +164,20 @@ def _multiply(
     if levels:
         _Level(lanes, levels, job, [a, b, c], memory).write(beta)
         return
-    shape, nest = job.program.shape, job.program.nest
-    for stack, matrix in ((shape.a, a), (shape.b, b), (shape.c, c)):
-        stack.update(offset=0, row_step=matrix.row_step, column_step=matrix.column_step)
-    job.update(a=a.data, b=b.data, c=c.data, beta=beta)
-    run_tasks(nest.task, job.pointer, nest.tasks, nest.threads, job.outcome)
+    grid = PackedPlan(job.plan).grid
+    for stack, matrix in ((grid.shape.a, a), (grid.shape.b, b), (grid.shape.c, c)):
+        stack.update(row_step=matrix.row_step, column_step=matrix.column_step)
+    job.operands.update(a=a.data, b=b.data, c=c.data, beta=beta)
+    grid.launch.run(job)
 
 
 @routine
 def multiply_strassen(lanes: Lanes, levels: int, job: Job, task: Value) -> None:
-    """The pool's only task. The program's own shape is that of the smallest products."""
-    whole, least, inner = job.program.nest.shape, job.program.shape, Job.local().copy_of(job)
-    note_launch(job.program.nest.tasks, job.program.nest.threads)
-    size = (least.m + least.n) * least.k * (lanes.format.size * _spares(levels)) + 1
+    """The pool's only task. If it gives up, it leaves no floating-point flag raised."""
+    plan, float_state = StrassenPlan(job.plan), stack_array(INDEX, FLOAT_STATE_WORDS)
+    whole, least, inner = plan.shape, plan.inner.grid.shape, job.for_plan(plan.inner.private())
+    c_call("fegetenv", float_state)
+    size = (least.m + least.n) * least.k * (lanes.format.size * spares(levels)) + 1
     # Unlike a workspace, so much memory must go back to the system afterwards.
     access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     memory = c_call("mmap", 0, size, access, kind, -1, 0, returns=INDEX)
@@ -191,10 +187,34 @@ def multiply_strassen(lanes: Lanes, levels: int, job: Job, task: Value) -> None:
         with granted:
             c_call("madvise", memory, size, mmap.MADV_HUGEPAGE)
             with loop(whole.count, only_while=job.outcome.running) as number:
-                a, b, c = whole.matrices(job, number)
+                a, b, c = whole.matrices(job.operands, number)
                 with loop(whole.k, step=least.k << levels, only_while=job.outcome.running) as p:
                     beta = (p > 0).convert(INDEX).convert(FLOAT64)
                     _multiply(
                         lanes, levels, inner, a.starting_at(0, p), b.starting_at(p, 0), c, beta, Pointer.at(memory)
                     )
             c_call("munmap", memory, size)
+    with when(job.outcome.status == GAVE_UP):
+        c_call("fesetenv", float_state)
+
+
+@quickly_compiled
+def complete(context: Context, problem: Problem, plan: Plan, outcome: Outcome, gemm: Pointer) -> None:
+    """The plan's epilogue: multiply the fringe that the blocks left over, or everything if Strassen gave up."""
+    own = context.private().update(arithmetic=ARITHMETICS.index("classical"))
+    with when(outcome.status == GAVE_UP):
+        outcome.status = call(gemm, own, problem, returns=INDEX)
+        return_()
+    own.update(arithmetic=ARITHMETICS.index("guarded"))
+    done, whole = plan.main.strassen.shape, plan.main.strassen.whole
+    a, b, c = whole.matrices(problem.operands, 0)
+    for (top, bottom), (start, stop), (left, right), beta in (
+        ((0, done.m), (done.k, whole.k), (0, done.n), 1),
+        ((0, done.m), (0, whole.k), (done.n, whole.n), 0),
+        ((done.m, whole.m), (0, whole.k), (0, whole.n), 0),
+    ):
+        with when((stop > start) & (outcome.status == OK)):
+            fringe = problem.private().update(shape=whole)
+            fringe.shape.update(m=bottom - top, k=stop - start, n=right - left)
+            fringe.operands.update(a=a.at(top, start), b=b.at(start, left), c=c.at(top, left), beta=beta)
+            outcome.status = call(gemm, own, fringe, returns=INDEX)

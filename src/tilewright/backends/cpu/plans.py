@@ -1,0 +1,211 @@
+"""The record that each algorithm's planner fills in and its tasks read, and the `Plan` that holds one of them."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from tilewright.backends.cpu.counting import ceil_div
+from tilewright.backends.cpu.records import WHOLE, Job, Matrix, Operands, Shape, Stack
+from tilewright.jit import Pointer, Real, Record, Value, minimum, select
+from tilewright.jit.pool import run_tasks
+
+
+class Algorithm(IntEnum):
+    PACKED = 0
+    DIRECT = 1
+    ACROSS_THE_STACK = 2  # It runs from a `DirectPlan` too.
+    STAGED = 3
+    STRASSEN = 4
+
+
+class Launch(Record):
+    """How to start an algorithm. Each algorithm's record begins with one."""
+
+    algorithm: Value
+    task: Pointer  # a function of the `Job` and the task's number
+    tasks: Value
+    threads: Value
+
+    def run(self, job: Job) -> None:
+        run_tasks(self.task, job.pointer, self.tasks, self.threads, job.outcome)
+
+
+class Region(NamedTuple):
+    """One task's share: a rectangle of C, in products `first` up to `stop` of the stack."""
+
+    top: Value
+    left: Value
+    rows: Value
+    columns: Value
+    first: Value
+    stop: Value
+
+
+class Grid(Record):
+    """How the packed and the direct method cut C into tasks, and each task's work into blocks."""
+
+    launch: Launch
+    shape: Shape
+    triangle: Value
+    is_staged: Value  # whether C is a buffer, which holds sums that have not been rounded to the format
+    whole_depth: Value  # if it is staged, the k of which the stack's products are the pieces
+    batch: Value  # the products of a stack in one task
+    region_rows: Value  # BLIS's mc
+    region_columns: Value
+    kc: Value  # the depth of a slice
+    nc: Value  # the columns of B in a block
+    workspace: Value  # the bytes that each thread needs
+
+    def depth(self, number: Value) -> Value:
+        """The k of one product. The last piece of a deep product may be short."""
+        whole, k = self.whole_depth, self.shape.k
+        return select(whole > 0, minimum(whole - number * k, k), k)
+
+    def region(self, task: Value) -> Region:
+        m, n, rows, columns = self.shape.m, self.shape.n, self.region_rows, self.region_columns
+        down, across = ceil_div(m, rows), ceil_div(n, columns)
+        strip = task // across % down
+        # In a triangle, a long strip and a short one take turns, so that neighbouring tasks add up alike.
+        strip = select(self.triangle == WHOLE, strip, select(strip % 2 == 0, strip // 2, down - 1 - strip // 2))
+        top, left, first = strip * rows, task % across * columns, task // (across * down) * self.batch
+        stop = minimum(first + self.batch, self.shape.count)
+        return Region(top, left, minimum(m - top, rows), minimum(n - left, columns), first, stop)
+
+
+class Partner(Record):
+    """A second matrix with the same steps, which Strassen's algorithm adds to an operand as that is packed."""
+
+    offset: Value
+    sign: Real  # 0 if there is none
+
+
+class Packing(Record):
+    """How the packed method packs one operand."""
+
+    copy: Pointer
+    add: Pointer  # in its place, if there is a partner
+    partner: Partner
+    imaginary_sign: Real
+    panel_step: Value
+    header: Value  # the bytes before a panel's elements, where the guard keeps their statistics
+    start: Value  # of the panels in the workspace
+
+
+class MicroKernels(Record):
+    """For a whole tile and for the three kinds of edge."""
+
+    whole: Pointer
+    right: Pointer
+    bottom: Pointer
+    corner: Pointer
+
+
+class PackedPlan(Record):
+    grid: Grid
+    a: Packing
+    b: Packing
+    rows_at_once: Value  # of A, that are packed together
+    kernels: MicroKernels
+    update_tile: Pointer
+    is_in_strassen: Value  # If so, a value in C that is not finite makes the call give up.
+    why_unpaired: Value  # a bit for each of `packed.planner.UNPAIRED` that applies
+
+
+class DirectVariant(Record):
+    """The fields of a `DirectKernel` that the planner chooses."""
+
+    dots: Value
+    lanes: Value
+    rows: Value
+    across: Value
+    ways: Value
+    loads: Value
+    unroll: Value
+    prefetches_a: Value
+    prefetches_b: Value
+    interleaves: Value
+
+
+class DirectPlan(Record):
+    grid: Grid
+    variant: DirectVariant
+    kernel: Pointer
+    chunk: Value  # This and the next four go into the kernel's `Work`.
+    panel_step: Value
+    ahead: Value
+    a_sign: Real
+    b_sign: Real
+    pack_b: Pointer  # null if B is read in place
+    packed_b: Stack
+    is_brief: Value  # whether one short call of the kernel does it all
+
+
+class Work(Record):
+    """What one call of a direct kernel does."""
+
+    shape: Shape
+    a: Pointer
+    b: Pointer
+    c: Pointer
+    alpha: Real
+    beta: Real
+    panel_step: Value  # for a packed B, the bytes from one tile's columns to the next's
+    ahead: Value  # how far on a streamed B is prefetched
+    chunk: Value  # the steps that are summed in registers before they are added into C
+    a_sign: Real  # of the imaginary parts: -1 conjugates the operand
+    b_sign: Real
+
+    @classmethod
+    def of(cls, shape: Shape, operands: Operands) -> "Work":
+        return cls.local(shape=shape, **{name: getattr(operands, name) for name in ("a", "b", "c", "alpha", "beta")})
+
+    def following(self, plan: DirectPlan) -> "Work":
+        return self.update(
+            **{name: getattr(plan, name) for name in ("panel_step", "ahead", "chunk", "a_sign", "b_sign")}
+        )
+
+    def matrices(self, number: Value) -> tuple[Matrix, Matrix, Matrix]:
+        shape = self.shape
+        return shape.a.matrix(self.a, number), shape.b.matrix(self.b, number), shape.c.matrix(self.c, number)
+
+
+class MethodPlan(Record, union=True):
+    grid: Grid
+    packed: PackedPlan
+    direct: DirectPlan
+
+
+class StagedPlan(Record):
+    """Each task takes one product of the stack through buffers, a block of C at a time."""
+
+    launch: Launch
+    shape: Shape
+    triangle: Value
+    finish: Pointer  # adds the buffers into C
+    finish_threads: Value
+    inner: MethodPlan  # whose stack is the pieces of k for one block
+
+
+class StrassenPlan(Record):
+    launch: Launch
+    whole: Shape
+    shape: Shape  # of what the levels divide, which may leave a fringe of a few rows, columns and steps of k
+    levels: Value
+    inner: PackedPlan  # for the smallest products
+
+
+class AlgorithmPlan(Record, union=True):
+    launch: Launch
+    method: MethodPlan
+    staged: StagedPlan
+    strassen: StrassenPlan
+
+
+class Plan(Record):
+    """How one shape of product is run."""
+
+    swapped: Value  # whether it runs as C' = B' @ A'
+    calls_until_specialised: Value  # 0 if no better kernel is to come
+    busiest: Launch  # the innermost launch, which a profile shows
+    # Null, or a function of the `Context`, the `Problem`, the `Plan`, the `Outcome` and `gemm` that completes C.
+    epilogue: Pointer
+    main: AlgorithmPlan

@@ -1,0 +1,54 @@
+"""Fill the cache of compiled code, so that no later process has to wait for the compiler."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tilewright import settings
+from tilewright.backends.cpu import contexts, loops, preloading
+from tilewright.backends.cpu.formats import FORMATS, Format
+from tilewright.backends.cpu.planning.summary import dense_outline, plan_only
+from tilewright.backends.cpu.stencils import replay
+from tilewright.backends.cpu.stencils.driver import take_steps
+from tilewright.dropin import accelerate, ufuncs
+from tilewright.jit import cache
+from tilewright.machine.processor import Processor
+
+_SHAPES = 1500  # of each format; more of them find few further kernels
+_STRASSEN_SIDES = (3000, 10_000, 20_000)
+
+
+def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str], object]) -> None:
+    """For products of these dtypes, or of all. No kernel is run, so the processor need not be this one."""
+    formats = {format.name: format for format in FORMATS}
+    if unknown := [name for name in dtypes if name not in formats]:
+        raise ValueError(f"there are no kernels for {unknown[0]}; the dtypes are {', '.join(formats)}")
+    cache.require_writable()
+    _compile_entry_points()
+    for name in dtypes or formats:
+        preloading.load_for_any_thread(formats[name], processor, settings.current().isa)
+        _plan_common_shapes(formats[name], processor)
+        done(name)
+
+
+def _compile_entry_points() -> None:
+    """The code between Python and the kernels, which is the same for every CPU."""
+    for name in (*ufuncs.NAMES, "gemm"):
+        loops.loops(name)
+    take_steps.address()
+    replay.entry()
+    with settings.config(device="cpu"), accelerate():
+        np.dot(0, 0)
+
+
+def _plan_common_shapes(format: Format, processor: Processor) -> None:
+    """Planning a product compiles the kernels for its first calls."""
+    random, chosen = np.random.default_rng(0), settings.current()
+    context = contexts.for_python(chosen, processor)
+    for _ in range(_SHAPES):
+        m, k, n = (int(2 ** random.uniform(0, random.choice([4, 8, 12]))) for _ in "mkn")
+        count = int(random.choice([1, 1000])) if m * k * n < 10**5 else 1
+        orders = "".join(random.choice(["C", "C", "F"], 2)) + "C"
+        plan_only(context, format, dense_outline(format, count, m, k, n, orders))
+    for side in _STRASSEN_SIDES if chosen.arithmetic == "fast" else ():
+        plan_only(context, format, dense_outline(format, 1, side, side, side))

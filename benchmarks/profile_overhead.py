@@ -20,6 +20,7 @@ import numpy as np
 
 import tilewright as tw
 
+MOST_SECONDS = 5e-6  # that a profile may add to a short call
 MOST_COST, LEAST_PARTS, LONG_CALL = 0.02, 0.95, 100e-6
 BATCH = 0.02  # seconds
 
@@ -71,14 +72,16 @@ def measure(name, run, budget):
     for turn in range(max(int(budget / (2 * count * once)), 10)):
         for on in (turn % 2 == 0, turn % 2 == 1):
             began = time.perf_counter()
-            with profile if on else nullcontext():  # whose end does the sums that were put off, and so is timed too
+            with profile if on else nullcontext():
                 wall += on * sum(wall_time(run) for _ in range(count))
             times[on].append((time.perf_counter() - began) / count)
     off = statistics.median(times[False])
     cost = statistics.median(on / off for on, off in zip(times[True], times[False], strict=True)) - 1
     parts = sum(sum(site.parts.values()) for site in profile.sites) / wall
     misses = [what for what, missed in (("cost", cost >= MOST_COST), ("parts", parts < LEAST_PARTS)) if missed]
-    verdict = "" if off < LONG_CALL else "missed: " + ", ".join(misses) if misses else "met"
+    if off < LONG_CALL:
+        misses = ["cost"] * (cost * off > MOST_SECONDS)
+    verdict = "missed: " + ", ".join(misses) if misses else "met"
     print(f"{name:22}{off * 1e6:10.1f}{cost * off * 1e6:10.2f}{cost:8.1%}{parts:8.1%}  {verdict}", flush=True)
 
 

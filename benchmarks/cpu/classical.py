@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import numpy as np
-from harness import describe, main, mean_target, normal, random, seconds, speed_up, target
+from harness import WITHOUT_CACHE, describe, main, mean_target, normal, random, seconds, speed_up, target
 
 import tilewright as tw
 
@@ -45,7 +45,7 @@ peak = lambda: int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1
 before, start = peak(), time.perf_counter()
 {statement}
 print(time.perf_counter() - start, (peak() - before) / 1024)"""
-    runs = [subprocess.check_output([sys.executable, "-c", program]).split() for _ in range(5)]
+    runs = [subprocess.check_output([sys.executable, "-c", program], env=WITHOUT_CACHE).split() for _ in range(5)]
     return statistics.median(float(run[0]) for run in runs), max(float(run[1]) for run in runs)
 
 

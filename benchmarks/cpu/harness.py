@@ -21,6 +21,7 @@ from tilewright.measure.timing import time_in_turns
 
 random = np.random.default_rng()
 _missed = []
+WITHOUT_CACHE = os.environ | {"TILEWRIGHT_CACHE": "off"}  # for a process that is timed with its compiling
 
 
 def with_numpy(a, b, out):

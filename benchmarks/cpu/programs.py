@@ -1,4 +1,4 @@
-"""Unchanged programs: the examples timed whole, what `run` and `accelerate` cost, and `@` between `np.linalg` calls."""
+"""Unchanged programs: the examples timed whole, what `accelerate` costs, and `@` between `np.linalg` calls."""
 
 import re
 import statistics
@@ -63,12 +63,6 @@ def examples():
     target("examples, worst", min(whole(example.name, example, rounds=3) for example in EXAMPLES), 1)
 
 
-def start_up():
-    whole("no NumPy", "-c", "pass", rounds=9)
-    whole("import NumPy", "-c", "import numpy", rounds=9)
-    whole("one 300x300 product", "-c", "import numpy as np; a = np.ones((300, 300)); print((a @ a).sum())", rounds=9)
-
-
 def small_dots():
     for dtype, sides in (("float64", (3, 16, 64, 128, 200)), ("int64", (3, 16, 24, 64))):
         for n in sides:
@@ -105,4 +99,4 @@ def mixing_with_scipy():
 
 
 if __name__ == "__main__":
-    main(examples, start_up, small_dots, mixing, mixing_with_scipy)
+    main(examples, small_dots, mixing, mixing_with_scipy)

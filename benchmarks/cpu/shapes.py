@@ -8,7 +8,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
-from harness import describe, main, mean_target, random, seconds, speed_up, target, threads
+from harness import WITHOUT_CACHE, describe, main, mean_target, random, seconds, speed_up, target, threads
 
 import tilewright as tw
 from tilewright.measure.timing import time_in_turns
@@ -158,7 +158,7 @@ start = time.perf_counter()
 results = [tw.matmul(a, b) for a, b in pairs]
 print(time.perf_counter() - start)
 assert all(np.allclose(a @ b, c) for (a, b), c in zip(pairs, results))"""
-    elapsed = float(subprocess.check_output([sys.executable, "-c", program]))
+    elapsed = float(subprocess.check_output([sys.executable, "-c", program], env=WITHOUT_CACHE))
     target("1000 small shapes in a new process", elapsed, 1, " s", at_most=True)
 
 

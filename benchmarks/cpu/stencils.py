@@ -8,7 +8,7 @@ from functools import partial
 import numba
 import numpy as np
 import stencil_peers as peers
-from harness import main, random, target
+from harness import WITHOUT_CACHE, main, random, target
 
 import tilewright as tw
 from tilewright.backends.cpu.stencils import memory
@@ -146,7 +146,7 @@ def in_new_process(script):
     """The median of what three runs print."""
     imports = "import time, numpy as np, tilewright as tw\nfrom tilewright.bench.of_stencils import heat3d"
     command = [sys.executable, "-c", imports + textwrap.dedent(script)]
-    return np.median([float(subprocess.check_output(command)) for _ in range(3)])
+    return np.median([float(subprocess.check_output(command, env=WITHOUT_CACHE)) for _ in range(3)])
 
 
 def costs():

@@ -33,9 +33,7 @@ def test_afterwards_ordinary_programs_compile_nothing(python, tmp_path):
     python(script, TILEWRIGHT_CACHE=str(tmp_path))
     shown = json.loads(run(tmp_path, "info", "--json").stdout)["kernel_cache"]
     assert (shown["folder"], shown["entries"]) == (str(tmp_path), len(list(tmp_path.iterdir())))
-    assert f"folder: {tmp_path}" in "".join(run(tmp_path, "info").stdout.replace(": ", ":_").split()).replace(
-        ":_", ": "
-    )
+    assert f"folder:{tmp_path}" in "".join(run(tmp_path, "info").stdout.split())
 
 
 def test_a_named_cpu_gets_its_own_kernels(python, tmp_path):

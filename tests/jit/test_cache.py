@@ -181,6 +181,11 @@ def test_nothing_is_written_where_others_can_write_and_info_says_why(here):
     assert f"{here.parent} belongs to another user, or others can write" in cache.describe()["unused_because"]
 
 
+def test_info_says_when_a_file_stands_where_the_folder_should(here):
+    here.parent.touch()
+    assert cache.describe()["unused_because"] == f"{here.parent} is not a folder"
+
+
 def test_a_process_that_outlives_an_upgrade_writes_nothing_more(here, monkeypatch):
     monkeypatch.setattr(cache, "_source", b"the release that it imported")
     monkeypatch.setattr(cache, "_modules_when_last_compared", 0)

@@ -21,6 +21,7 @@ _STRASSEN_SIDES = (3000, 10_000, 20_000)
 def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str], object]) -> None:
     """For products of these dtypes, or of all. No kernel is run, so the processor need not be this one."""
     formats = {format.name: format for format in FORMATS}
+    dtypes = [name.replace("uint", "int") for name in dtypes]  # Signed and unsigned integers share their kernels.
     if unknown := [name for name in dtypes if name not in formats]:
         raise ValueError(f"there are no kernels for {unknown[0]}; the dtypes are {', '.join(formats)}")
     cache.require_writable()

@@ -89,7 +89,12 @@ def why_unused() -> str | None:
                     return f"{path} belongs to another user, or others can write to it"
             if path == (path := os.path.dirname(path)):
                 break
-    return None
+    nearest = folder
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest):
+        return f"{nearest} is not a folder"
+    return None if nearest == folder or os.access(nearest, os.W_OK) else f"no folder can be made in {nearest}"
 
 
 def _is_safe(status: os.stat_result) -> bool:

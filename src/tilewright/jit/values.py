@@ -135,10 +135,6 @@ class Value:
     def __bool__(self) -> NoReturn:
         raise TypeError("a run-time value cannot steer Python's `if`; use `with when(...)`")
 
-    def halved(self) -> Value:
-        """Half of an even integer of either sign."""
-        return Value(builder().ashr(*_alike(self, 1)))
-
     def convert(self, kind: Type) -> Value:
         """The same number in another type."""
         source, target = element_of(self.type), element_of(kind)

@@ -146,6 +146,20 @@ def alternating(vectors: Vectors, even: Real, odd: Real) -> Value:
     return shuffle(pair, [lane % 2 for lane in range(vectors.lanes)])
 
 
+class ComplexSums:
+    """Makes complex sums out of re(a) * b and im(a) * b, which were summed apart. A sign of -1 conjugates an operand.
+
+    With all four real products apart, exchanging a and b changes no rounding, so Hermitian results are exactly so.
+    """
+
+    def __init__(self, vectors: Vectors, a_sign: Real, b_sign: Real) -> None:
+        self.straight = alternating(vectors, constant(1, b_sign.type), b_sign)
+        self.crossed = alternating(vectors, -a_sign * b_sign, a_sign)
+
+    def __call__(self, by_real: Value, by_imaginary: Value) -> Value:
+        return fused(swapped(by_imaginary), self.crossed, by_real * self.straight)
+
+
 class Output:
     """Writes sums into C as `alpha * sums + beta * c`. For integers, alpha is 1 and beta is 0 or 1."""
 

@@ -13,7 +13,6 @@ from tilewright.backends.cpu.records import Matrix
 from tilewright.backends.cpu.tiles import Order, Panel
 from tilewright.jit import (
     Pointer,
-    Real,
     Record,
     Value,
     either,
@@ -40,7 +39,6 @@ class Block(Record):
     panels: Pointer
     panel_step: Value
     partner: Partner
-    imaginary_sign: Real  # for the packed method's complex panels
 
 
 class _Packer:

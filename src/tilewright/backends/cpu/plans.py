@@ -84,7 +84,7 @@ class Packing(Record):
     copy: Pointer
     add: Pointer  # in its place, if there is a partner
     partner: Partner
-    imaginary_sign: Real
+    imaginary_sign: Real  # -1 conjugates the operand, when its tiles are added into C
     panel_step: Value
     header: Value  # the bytes before a panel's elements, where the guard keeps their statistics
     start: Value  # of the panels in the workspace

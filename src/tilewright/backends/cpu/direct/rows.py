@@ -13,9 +13,9 @@ from tilewright.backends.cpu.direct.tiling import (
     sum_steps,
     tile_chunks,
 )
-from tilewright.backends.cpu.formats import Entry, Output, alternating, swapped
+from tilewright.backends.cpu.formats import ComplexSums, Entry, Output
 from tilewright.backends.cpu.plans import Work
-from tilewright.jit import FLOAT64, Value, constant, fused, interleave, routine
+from tilewright.jit import Value, interleave, routine
 from tilewright.jit.system import CACHE_LINE
 
 Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
@@ -70,16 +70,12 @@ def _row_reader(work: Work, tile: TileChunk, masks: Masks) -> Callable[[Value], 
 
 
 def _by_rows(work: Work, tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
-    kernel, entries, a_sign, b_sign = tile.kernel, [], work.a_sign, work.b_sign
-    if kernel.format.kind == "c":
-        straight = alternating(kernel.inputs.sums, constant(1, FLOAT64), b_sign)
-        crossed = alternating(kernel.inputs.sums, -a_sign * b_sign, a_sign)
+    kernel, entries = tile.kernel, []
+    joined = ComplexSums(kernel.inputs.sums, work.a_sign, work.b_sign) if kernel.format.kind == "c" else None
     for i, row in enumerate(sums):
         run = tile.c.at(clamped(i, tile.rows), 0)
         for (first, mask), totals in zip(masks.items(), row, strict=True):
-            total: Value = totals[0]
-            if kernel.format.kind == "c":  # re(a) * b + i * im(a) * b
-                total = fused(swapped(totals[1]), crossed, total * straight)
+            total = joined(*totals) if joined else totals[0]
             entries.append((run + first * kernel.output.part_size, total, mask))
     return entries
 

@@ -27,14 +27,25 @@ from tilewright.jit.system import CACHE_LINE
 Span = tuple[Value, Value]  # a start and a stop
 
 
+def pack_panels(packing: Packing, width: int, source: Matrix, lines: Value, depth: Value, panels: Pointer) -> None:
+    """Each panel takes `width` rows of the source."""
+    block = Block.local(source=source, lines=lines, depth=depth, panels=panels, panel_step=packing.panel_step)
+    block.update(partner=packing.partner)
+    call(Pointer.at(select(packing.partner.sign == 0, packing.copy.address, packing.add.address)), block)
+    with loop(lines, step=width) as line:
+        panel_statistics.forget(panels + line // width * packing.panel_step)
+
+
 class _Loops:
     """Writes the loops for one region of C.
 
-    They count in real numbers. A complex product has twice the columns and depth, in steps of half the size.
+    To the micro-kernel, the real and the imaginary parts of a complex row or column are two neighbouring lines.
+    So its tile covers half as many rows and columns of C, and holds the four real products of each entry.
     """
 
     def __init__(self, tile: Tile, format: Format, order: Order, job: Job, workspace: Pointer, task: Value) -> None:
         self.tile, self.format, self.order = tile, format, order
+        self.mr, self.nr = tile.mr // format.parts, tile.nr // format.parts
         self.job, self.plan, self.workspace = job, PackedPlan(job.plan), workspace
         self.region, self.triangle = self.plan.grid.region(task), self.plan.grid.triangle
         self.tiles, self.paired = Variable(0), Variable(0)
@@ -43,77 +54,64 @@ class _Loops:
         job, plan, region = self.job, self.plan, self.region
         with loop(region.stop, region.first, only_while=job.outcome.running) as number:
             a, b, c = plan.grid.shape.matrices(job.operands, number)
-            if self.format.kind == "c":
-                for matrix, name in ((a, "column_step"), (b, "row_step"), (b, "column_step"), (c, "column_step")):
-                    matrix.update(**{name: getattr(matrix, name).halved()})
             self.multiply(a, b, c, plan.grid.depth(number))
         tile_counts.count(self.tiles, self.paired, in_strassen=plan.is_in_strassen != 0)
 
     def clipped(self, rows: Span, columns: Span) -> Span:
         """Those of the columns, in whole tiles, in which some of the rows meet the triangle."""
-        (top, bottom), (left, right), parts, nr = rows, columns, self.format.parts, self.tile.nr
+        (top, bottom), (left, right), nr = rows, columns, self.nr
         return (
-            select(self.triangle == UPPER, maximum(left, top * parts // nr * nr), left),
-            select(self.triangle == LOWER, minimum(right, round_up(bottom * parts, nr)), right),
+            select(self.triangle == UPPER, maximum(left, top // nr * nr), left),
+            select(self.triangle == LOWER, minimum(right, round_up(bottom, nr)), right),
         )
 
     def multiply(self, a: Matrix, b: Matrix, c: Matrix, k: Value) -> None:
-        plan, region, tile, running = self.plan, self.region, self.tile, self.job.outcome.running
-        k, kc, nc, left, right = (
-            count * self.format.parts
-            for count in (k, plan.grid.kc, plan.grid.nc, region.left, region.left + region.columns)
-        )
-        bottom = region.top + region.rows
-        left, right = self.clipped((region.top, bottom), (left, right))
+        plan, region, running = self.plan, self.region, self.job.outcome.running
+        kc, nc, bottom = plan.grid.kc, plan.grid.nc, region.top + region.rows
+        left, right = self.clipped((region.top, bottom), (region.left, region.left + region.columns))
         packed_b = self.workspace + plan.b.start + plan.b.header
         with loop(maximum(k, 1), step=kc, only_while=running) as p:  # k = 0 still writes zeros
             depth = minimum(k - p, kc)
             with loop(right, left, step=nc, only_while=running) as j:
                 width = minimum(right - j, nc)
-                self.pack(plan.b, tile.nr, b.starting_at(p, j).transposed(), width, depth, packed_b)
+                pack_panels(plan.b, self.nr, b.starting_at(p, j).transposed(), width, depth, packed_b)
                 with loop(bottom, region.top, step=plan.rows_at_once) as i:
                     height = minimum(bottom - i, plan.rows_at_once)
-                    kept = select(right - left > nc, (i - region.top) // tile.mr, 0)  # for later blocks of B, if any
+                    kept = select(right - left > nc, (i - region.top) // self.mr, 0)  # for later blocks of B, if any
                     packed_a = self.workspace + plan.a.start + plan.a.header + kept * plan.a.panel_step
                     with when(j == left):
-                        self.pack(plan.a, tile.mr, a.starting_at(i, p), height, depth, packed_a)
+                        pack_panels(plan.a, self.mr, a.starting_at(i, p), height, depth, packed_a)
                     rows, columns = (i, i + height), (j, j + width)
                     self.multiply_blocks(packed_a, packed_b, depth, c, rows, columns, first=p == 0)
                 self.job.outcome.poll()
 
-    def pack(self, packing: Packing, width: int, source: Matrix, lines: Value, depth: Value, panels: Pointer) -> None:
-        block = Block.local(source=source, lines=lines, depth=depth, panels=panels, panel_step=packing.panel_step)
-        block.update(partner=packing.partner, imaginary_sign=packing.imaginary_sign)
-        call(Pointer.at(select(packing.partner.sign == 0, packing.copy.address, packing.add.address)), block)
-        with loop(lines, step=width) as line:
-            panel_statistics.forget(panels + line // width * packing.panel_step)
-
     def multiply_blocks(
         self, a: Pointer, b: Pointer, depth: Value, c: Matrix, rows: Span, columns: Span, first: Value
     ) -> None:
-        job, plan, tile = self.job, self.plan, self.tile
-        factors = job.operands
+        job, plan, tile, mr, nr = self.job, self.plan, self.tile, self.mr, self.nr
+        factors, parts = job.operands, self.format.parts
         target = Target.local(c=c, alpha=factors.alpha, beta=select(first, factors.beta, 1))
         if self.format.kind == "c":
             target.update(
                 alpha_imaginary=factors.alpha_imaginary, beta_imaginary=select(first, factors.beta_imaginary, 0)
             )
+            target.update(a_sign=plan.a.imaginary_sign, b_sign=plan.b.imaginary_sign)
         panels = Panels.local(depth=depth, result=self.workspace)
         fetched = depth // tile.content.fold * tile.prefetch_rate  # by each tile
         (top, bottom), left = rows, columns[0]
-        with loop(bottom, top, step=tile.mr) as i:
-            height = minimum(bottom - i, tile.mr)
+        with loop(bottom, top, step=mr) as i:
+            height = minimum(bottom - i, mr)
             start, right = self.clipped((i, i + height), columns)
-            panels.a = a + (i - top) // tile.mr * plan.a.panel_step
-            panels.b = b + (start - left) // tile.nr * plan.b.panel_step
+            panels.a = a + (i - top) // mr * plan.a.panel_step
+            panels.b = b + (start - left) // nr * plan.b.panel_step
             panels.upcoming = panels.a + (plan.a.panel_step - plan.a.header)
-            kernels = plan.kernels.pointer.to(INDEX) + select(height < tile.mr, 2, 0)
-            with loop(right, start, step=tile.nr) as j:
-                width = minimum(right - j, tile.nr)
-                target.update(rows=height, columns=width).c.data = c.at(i, j)
-                target.start, target.stop = columns_in(self.triangle, i, j, self.format.parts)
+            kernels = plan.kernels.pointer.to(INDEX) + select(height < mr, 2, 0)
+            with loop(right, start, step=nr) as j:
+                width = minimum(right - j, nr)
+                target.update(rows=height, columns=width * parts).c.data = c.at(i, j)
+                target.start, target.stop = columns_in(self.triangle, i, j * parts, parts)
                 self.prefetch(target.c.data, c)
-                verdict = call(Pointer.at(kernels[select(width < tile.nr, 1, 0)]), panels, returns=INDEX)
+                verdict = call(Pointer.at(kernels[select(width < nr, 1, 0)]), panels, returns=INDEX)
                 self.paired.add((verdict == verdicts.PAIRED).convert(INDEX))
                 with when(job.verdicts.address != 0):
                     (job.verdicts.to(INDEX) + verdict).atomic("add", 1)
@@ -126,7 +124,7 @@ class _Loops:
         """Start to fetch a tile of C, which is needed only after the micro-kernel."""
         tile, step = (self.tile.transposed, c.column_step) if self.order is Order.COLUMNS else (self.tile, c.row_step)
         run = tile.nr * self.format.part_size
-        for _ in range(tile.mr):
+        for _ in range(tile.mr // self.format.parts):
             for offset in (*range(0, run, CACHE_LINE), run - 1):
                 (corner + offset).prefetch()
             corner += step

@@ -10,7 +10,7 @@ from tilewright.backends.cpu.formats import FLOAT16, Format
 from tilewright.backends.cpu.grid import share_out
 from tilewright.backends.cpu.kernels import Family, Request, Variant
 from tilewright.backends.cpu.packed import classical, guard, mirror, paired, panel_statistics
-from tilewright.backends.cpu.packed.conversion import needs_conversion, pack_converted
+from tilewright.backends.cpu.packed.conversion import pack_converted
 from tilewright.backends.cpu.packed.driver import multiply_region
 from tilewright.backends.cpu.packed.update import update
 from tilewright.backends.cpu.packing import pack
@@ -50,9 +50,9 @@ def _content(format: Format, isa: InstructionSet) -> Content:
 
 @quickly_compiled
 def estimate(format: Format, isa: InstructionSet, request: Request, shape: Shape, method: Method) -> None:
-    """BLIS's way, with both operands packed. It counts in real numbers, of which a complex one is two."""
+    """BLIS's way, with both operands packed. A complex row or column counts as two real lines."""
     tuned, parts, size = request.tuning, format.parts, format.sum_size
-    m, k, n = shape.m, shape.k * parts, shape.n * parts
+    m, k, n = shape.m * parts, shape.k, shape.n * parts
     is_small = (k < _LEAST_PAIRED_DEPTH) | (minimum(m, n) < _LEAST_PAIRED_SIDE)
     reasons: tuple[Value | bool, ...] = (
         request.settings.arithmetic == ARITHMETICS.index("classical"),
@@ -74,14 +74,14 @@ def estimate(format: Format, isa: InstructionSet, request: Request, shape: Shape
     cycles = entries * (k / fold / select(pairs, 2.5, 2) / lanes + 170 / (mr * nr)) + 500
     cycles += select(pairs, 0.35 * (m + n) * k, 0)  # for the guard to examine the panels
     a_order, b_order = orders(format, shape)
-    for order, lines in ((a_order, round_up(m, mr)), (b_order, round_up(shape.n, nr // parts))):
-        cycles += packing_cycles(order, format.size, lines, shape.k) * (1 if format.size == size else 2)
+    for order, lines in ((a_order, round_up(m, mr) // parts), (b_order, round_up(n, nr) // parts)):
+        cycles += packing_cycles(order, format.size, lines, k) * (1 if format.part_size == size else 2)
     a_memory, b_memory = memory_cycles(format, shape, tuned.l2_bytes)  # Packing hides none of it.
     cycles += a_memory * select(a_order == Order.COLUMNS, 2, 1) + b_memory
 
-    method.clear().update(algorithm=Algorithm.PACKED, cycles=cycles, why_unpaired=why_unpaired, mr=mr, nr=nr // parts)
-    method.update(kc=kc // parts, chunk=maximum(shape.k, 1), most_columns=room * fold // kc // parts)
-    method.shortest_piece = maximum(3 * maximum(m, shape.n), select(pairs, 1024, 256))
+    method.clear().update(algorithm=Algorithm.PACKED, cycles=cycles, why_unpaired=why_unpaired)
+    method.update(mr=mr // parts, nr=nr // parts, kc=kc, chunk=maximum(k, 1), most_columns=room * fold // kc // parts)
+    method.shortest_piece = maximum(3 * maximum(shape.m, shape.n), select(pairs, 1024, 256))
 
 
 @quickly_compiled
@@ -98,8 +98,8 @@ def lay_out(
     """Fill in the plan. If the outline is only a staged block of the product, the edges are those of the `whole`."""
     shape, grid, parts, pairs = outline.shape, plan.grid, format.parts, method.why_unpaired == 0
     tile, paired_tile = (tile_of(format, isa, each) for each in (False, True))
-    mr, nr, steps = method.mr, method.nr * parts, method.kc * parts // tile.content.fold
-    most_rows = request.tuning.packed_a_bytes // (steps * tile.size + _HEADER_BYTES_A_ROW)
+    mr, nr, steps = method.mr * parts, method.nr * parts, method.kc // tile.content.fold
+    most_rows = request.tuning.packed_a_bytes // (steps * tile.size + _HEADER_BYTES_A_ROW) // parts
     share_out(format, outline, method, most_rows, threads, grid)
 
     widens = (grid.is_staged != 0) & (format is not format.exact)
@@ -109,7 +109,7 @@ def lay_out(
         update_tile=UPDATE.find(request, pairs, widens, c_order, plan.is_in_strassen), why_unpaired=method.why_unpaired
     )
     pairing, corners = select(pairs, request.tuning.pairing, 0), iter(("whole", "right", "bottom", "corner"))
-    for rows in first_and_last(whole.m, mr):
+    for rows in first_and_last(whole.m * parts, mr):
         for columns in first_and_last(whole.n * parts, nr):
             sides = covering_sides(mr, tile.vectors.lanes, rows, columns)
             plan.kernels.update(**{next(corners): MICRO_KERNEL.find(request, pairing, *sides)})
@@ -120,14 +120,14 @@ def lay_out(
         (True, plan.b, b_order, nr, outline.conjugates_b),
     ):
         header = select(pairs, panel_statistics.header_bytes(paired_tile.b if is_b else paired_tile.a), CACHE_LINE)
-        packing.update(copy=PACK.find(request, pairs, is_b, order, conjugates), imaginary_sign=sign_of(conjugates))
+        packing.update(copy=PACK.find(request, pairs, is_b, order), imaginary_sign=sign_of(conjugates))
         packing.update(header=header, panel_step=header + round_up(steps * width * tile.size, CACHE_LINE))
     # Neighbouring rows of a column-major A share cache lines and pages, so more of them are packed together.
-    plan.rows_at_once = select(a_order == Order.ROWS, mr, 256 // tile.size)
+    plan.rows_at_once = select(a_order == Order.ROWS, method.mr, 256 // tile.size)
     plan.b.start = mr * nr * tile.size  # after the tile that the micro-kernel stores
-    plan.a.start = plan.b.start + grid.nc * parts // nr * plan.b.panel_step
+    plan.a.start = plan.b.start + grid.nc // method.nr * plan.b.panel_step
     packed_rows = select(grid.region_columns > grid.nc, grid.region_rows, plan.rows_at_once)
-    grid.workspace = plan.a.start + packed_rows // mr * plan.a.panel_step
+    grid.workspace = plan.a.start + packed_rows // method.mr * plan.a.panel_step
 
 
 def orders(format: Format, shape: Shape) -> tuple[Value, Value]:
@@ -157,11 +157,13 @@ def MICRO_KERNEL(format: Format, isa: InstructionSet, pairing: int, mr: int, nr:
 
 
 @Family
-def PACK(format: Format, isa: InstructionSet, pairs: int, is_b: int, order: int, conjugates: int) -> Variant:
+def PACK(format: Format, isa: InstructionSet, pairs: int, is_b: int, order: int) -> Variant:
     tile = tile_of(format, isa, pairs)
-    panel, side = (tile.b, "b") if is_b else (tile.a, "a")
-    if needs_conversion(format, side, Order(order)) or (conjugates and format.kind == "c"):  # type: ignore[arg-type]
-        return pack_converted, panel, format, side, Order(order)
+    panel = tile.b if is_b else tile.a
+    if format.part_size < format.sum_size:
+        return pack_converted, panel, format, Order(order)
+    if format.kind == "c":  # Moving whole complex numbers puts their parts into neighbouring lines.
+        panel = Panel(isa, format.size, panel.width // 2, Content.INTEGER)
     return pack, panel, Order(order), False
 
 
@@ -181,4 +183,4 @@ def every_kernel(format: Format, isa: InstructionSet, pairing: int) -> Iterator[
             yield UPDATE, pairs, widens, order, 0
         for mr in (tile.mr // 2, tile.mr):
             yield from ((MICRO_KERNEL, each, mr, nr + tile.vectors.lanes) for nr in tile.b.vector_offsets)
-        yield from ((PACK, pairs, is_b, order, sign) for is_b in (0, 1) for order in Order for sign in (0, 1))
+        yield from ((PACK, pairs, is_b, order) for is_b in (0, 1) for order in Order)

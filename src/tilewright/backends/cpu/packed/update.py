@@ -1,6 +1,6 @@
 """Add a finished tile into C."""
 
-from tilewright.backends.cpu.formats import Format, Lanes, Output
+from tilewright.backends.cpu.formats import ComplexSums, Format, Lanes, Output
 from tilewright.backends.cpu.packing import Block, pack
 from tilewright.backends.cpu.records import Matrix
 from tilewright.backends.cpu.tiles import Order, Tile
@@ -25,13 +25,15 @@ class Target(Record):
 
     c: Matrix
     rows: Value
-    columns: Value
+    columns: Value  # This and the next two count real numbers, of which a complex one is two.
     start: Value  # the columns of its first row that lie in the triangle; see `records.columns_in`
     stop: Value
     alpha: Real
     beta: Real
     alpha_imaginary: Real
     beta_imaginary: Real
+    a_sign: Real  # of the operands' imaginary parts
+    b_sign: Real
 
 
 @routine
@@ -45,17 +47,17 @@ def update(tile: Tile, format: Format, order: Order, watching: bool, result: Poi
     vectors, result, lanes = tile.vectors, tile.b.elements(result), Lanes(tile.isa, format, tile.vectors.lanes)
     imaginary = (target.alpha_imaginary, target.beta_imaginary) if format.kind == "c" else None
     output, poison = Output(lanes, target.alpha, target.beta, imaginary), Variable(vectors.full(0))
+    joined = ComplexSums(vectors, target.a_sign, target.b_sign) if format.kind == "c" else None
 
     def combine(i: Value, j: Value | int, reads: bool, mask: Value | None = None) -> None:
-        place, values = target.c.at(i, 0) + j * format.part_size, output.scaled(vectors.load(result + i * tile.nr + j))
+        sums = [vectors.load(result + (i * format.parts + part) * tile.nr + j) for part in range(format.parts)]
+        place, values = target.c.at(i, 0) + j * format.part_size, output.scaled(joined(*sums) if joined else sums[0])
         values = output.added(values, place, mask) if reads else values
         if watching:
             poison.add(values - values if mask is None else select(mask, values - values, 0))
         lanes.store(place, values, mask)
 
-    is_whole = (
-        (target.columns == tile.nr) & (target.start + (tile.mr - 1) * format.parts <= 0) & (target.stop >= tile.nr)
-    )
+    is_whole = (target.columns == tile.nr) & (target.start + tile.mr <= format.parts) & (target.stop >= tile.nr)
     with either(output.reads) as branches:
         for branch, reads in zip(branches, (True, False), strict=True):
             with branch, either(is_whole) as (whole, edge):

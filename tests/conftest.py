@@ -12,6 +12,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.backends.cpu import tuning
+from tilewright.backends.cpu.packed.planner import SURVEY
 from tilewright.machine.instruction_sets import available
 from tilewright.machine.processor import this_processor
 
@@ -50,6 +51,18 @@ def tiny_blocks(tuned):
 def always_hot(tuned):
     """Every product gets at once the kernel that it would get after many calls."""
     tuned(compile_cycles=0)
+
+
+@pytest.fixture
+def unsurveyed(monkeypatch):
+    """After `unsurveyed(long=0)` or 1, no survey turns data away from the guard, and chunks are short or long."""
+
+    def overrule(long):
+        monkeypatch.setattr(SURVEY, "select", lambda format, isa: (planning.always_pair, long))
+        planning.forget_kernels()
+
+    yield overrule
+    planning.forget_kernels()
 
 
 @pytest.fixture

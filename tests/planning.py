@@ -5,9 +5,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from tilewright.backends.cpu import contexts
+from tilewright.backends.cpu import contexts, kernels
+from tilewright.backends.cpu.packed import verdicts
 from tilewright.backends.cpu.planning import cache
 from tilewright.backends.cpu.planning.summary import dense_outline, plan_only, summarise
+from tilewright.backends.cpu.records import Job
+from tilewright.jit import compiler, routine
 from tilewright.machine.processor import this_processor
 from tilewright.settings import Settings
 
@@ -27,6 +30,18 @@ def forget():
     """Every product is planned afresh, under a new context."""
     ctypes.memset(cache.entries, 0, len(cache.entries))
     contexts._forget()
+
+
+def forget_kernels():
+    """Every family is asked afresh for its members."""
+    with compiler.lock:
+        kernels._table.clear()
+    forget()
+
+
+@routine
+def always_pair(long: int, job: Job) -> None:
+    job.survey.update(verdict=verdicts.PAIRED, has_long_chunks=long)
 
 
 @contextmanager

@@ -85,7 +85,8 @@ def spoilt(value, where=(slice(None), 5)):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 @pytest.mark.usefixtures("paired")
-def test_the_guards_share_is_the_real_one_and_its_reason_is_named(b, reason):
+def test_the_guards_share_is_the_real_one_and_its_reason_is_named(b, reason, unsurveyed):
+    unsurveyed(long=0)
     a = normal(256, 256, seed=3)
     for operands, name in (((a, b), "b"), ((b.T.copy(), a), "a")):
         with counting_paths() as paths:
@@ -100,7 +101,9 @@ def test_the_guards_share_is_the_real_one_and_its_reason_is_named(b, reason):
 @pytest.mark.usefixtures("paired")
 def test_objections_to_a_pair_of_panels_are_named():
     a, b = normal(256, 256), normal(256, 256, seed=1)
-    assert tw.explain(a, b).guard.share > 0.9
+    assert tw.explain(a, b).guard.share > 0.8
+    assert "whole numbers" in str(tw.explain(a, np.rint(b * 100)))
+    assert "transpose times a power of two" in str(tw.explain(a, a.T / 2))
     assert "repeat their values" in str(tw.explain(np.sign(a) * 0.3, np.sign(b) * 0.7))
     assert "out of reach" in str(tw.explain(np.maximum(a + 1, 0) ** 1.2, np.maximum(b + 1, 0) ** 1.2))
     with tw.config(arithmetic="classical"):

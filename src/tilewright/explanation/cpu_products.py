@@ -35,9 +35,9 @@ _OBJECTIONS = {
     verdicts.WHOLE: "whole numbers or short mantissas, whose products must stay exact,",
 }
 _REASONS = {
-    verdicts.UNASKED: "too small a tile at an edge",
     verdicts.NOISY: "zeros or spread magnitudes put the error bound out of reach",
     verdicts.REPEATING: "both operands repeat their values, so rounding errors would add up",
+    verdicts.SCALED_TRANSPOSE: "b may be a's transpose times a power of two, whose product must be exactly symmetric",
 }
 _MEMORY_ADVICE = "memory bounds it: use a narrower dtype, or put products that share an operand side by side in one"
 

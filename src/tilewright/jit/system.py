@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+from tilewright.jit.flow import when
 from tilewright.jit.records import Record
 from tilewright.jit.routines import call
 from tilewright.jit.values import (
@@ -48,9 +49,11 @@ def raised_float_flags() -> Value:
 
 
 @contextmanager
-def float_flags_dropped() -> Iterator[None]:
-    """Leave this thread's floating-point flags and modes as the block found them."""
+def float_flags_dropped(condition: Value | None = None) -> Iterator[None]:
+    """Leave this thread's floating-point flags and modes as the block found them, if `condition` holds or is None."""
     state = stack_array(INDEX, FLOAT_STATE_WORDS)
-    c_call("fegetenv", state)
+    with nullcontext() if condition is None else when(condition):
+        c_call("fegetenv", state)
     yield
-    c_call("fesetenv", state)
+    with nullcontext() if condition is None else when(condition):
+        c_call("fesetenv", state)

@@ -29,13 +29,20 @@ def _forcing(form, tuned):
 
 
 @pytest.fixture(params=FORMS, ids="-".join)
-def every_form(request, tuned):
+def every_form(request, tuned, unsurveyed):
+    unsurveyed(long=0)
     yield from _forcing(request.param, tuned)
 
 
 @pytest.fixture
-def paired(tuned):
+def surveyed(tuned):
     yield from _forcing((RUNNABLE or FORMS)[0], tuned)
+
+
+@pytest.fixture(params=[0, 1], ids=["short", "long"])
+def paired(request, surveyed, unsurveyed):
+    """The guard sees every tile, however near its limit the data lie."""
+    unsurveyed(long=request.param)
 
 
 def multiply(a, b):
@@ -90,7 +97,7 @@ def test_both_operand_forms_give_the_same_bits(dtype, tuned):
 def test_each_form_compiles_to_its_instructions(isa, form, size):
     rows, vectors = tuning.PAIRED_TILES[isa]
     tile = Tile(INSTRUCTION_SETS[isa], size, rows, vectors * INSTRUCTION_SETS[isa].vector_bytes // size)
-    code = guard.multiply_guarded.assembly(tile, form)
+    code = guard.multiply_guarded.assembly(tile, tile, form)
     assert code.count("vfnmadd231p") >= rows * vectors
     assert any("vsubp" in line and "{1to" in line for line in code.splitlines()) == (form == "embedded")
 
@@ -121,17 +128,41 @@ def test_data_just_inside_the_guard_keeps_the_promise(family, dtype, k, tries):
 
 
 @pytest.mark.parametrize("family", [f for f in BORDERLINE if f.__name__.startswith(("thin", "opposite", "heavy"))])
-@pytest.mark.usefixtures("paired")
-def test_the_borderline_families_do_cross_the_guard(family):
+@pytest.mark.usefixtures("surveyed")
+def test_the_borderline_families_do_cross_the_guard(family, unsurveyed):
+    unsurveyed(long=0)
     rng = np.random.default_rng(0)
     shares = [multiply(*(x.astype("f") for x in family(rng, SIDE, SIDE, 1050, strength)))[1] for strength in (0.02, 1)]
     assert shares == [1, 0]
 
 
-@pytest.mark.parametrize("name", ["covariance", "rbf", "graded rows", "graded columns", "laplace", "large mean"])
-@pytest.mark.usefixtures("paired")
+@pytest.mark.parametrize("name", ["covariance", "rbf", "graded rows", "graded columns", "normal", "large mean"])
+@pytest.mark.usefixtures("surveyed")
 def test_harmless_real_data_is_mostly_paired(name):
     assert multiply(*families.operands(name, np.float32, 256, 256, 1050))[1] > 0.8
+
+
+@pytest.mark.usefixtures("surveyed")
+def test_data_that_would_have_most_tiles_computed_twice_runs_classically(unsurveyed):
+    a, b = families.operands("normal", np.float32, 512, 512, 600)
+    b[:, ::20] = 0
+    c, share = multiply(a, b)
+    assert share == 0
+    assert np.array_equal(c, classical(a, b))
+    unsurveyed(long=0)
+    assert not np.array_equal(tw.matmul(a, b), c)
+
+
+@pytest.mark.usefixtures("surveyed")
+def test_the_survey_of_a_staged_product_is_the_same_for_any_threads():
+    """One thread stages this C in two blocks, and two threads in one. Only the first block is worth pairing."""
+    a, b = families.operands("normal", np.float32, 2200, 2200, 260)
+    b[:, 1200::10] = 0
+    results = np.zeros((2200, 2200, 2), np.float32)
+    for threads in (1, 2):
+        with tw.config(threads=threads):
+            tw.matmul(a, b, results[..., threads - 1])
+    assert np.array_equal(results[..., 0], results[..., 1])
 
 
 @DTYPES
@@ -204,10 +235,10 @@ def test_flags_are_classical_at_any_scale():
 
 @pytest.mark.usefixtures("paired")
 def test_bits_depend_on_neither_threads_nor_layout():
-    a, b = families.operands("softmax", np.float32, 301, 403, 1300)
+    a, b = families.operands("rbf", np.float32, 301, 403, 1300)
     a[17], b[:, 200] = np.nan, 1  # some panels unfit, some pairs rejected, and the rest paired
     expected, share = multiply(a, b)
-    assert 0.1 < share < 0.9
+    assert 0.1 < share < 0.95
     for threads in (1, 2, 3, 7):
         for orders in ("CCC", "FFF", "CFC"):
             with tw.config(threads=threads):

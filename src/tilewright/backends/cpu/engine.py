@@ -83,7 +83,7 @@ def _multiply_by_plan(request: Request, problem: Problem, outline: Outline) -> N
         with when(context.plan_hook.address != 0):
             call(context.plan_hook, plan, outcome)
         job = Job.local(plan=plan.main.pointer, operands=problem.operands, shared_outcome=outcome.pointer)
-        job.verdicts = context.verdicts
+        job.update(verdicts=context.verdicts).survey.clear()
         with when(plan.swapped != 0):
             job.operands.update(a=problem.operands.b, b=problem.operands.a)
         direct = plan.main.method.direct

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tilewright.backends.cpu.counting import ceil_div
 from tilewright.backends.cpu.records import WHOLE, Job, Matrix, Operands, Shape, Stack
-from tilewright.jit import Pointer, Real, Record, Value, minimum, select
+from tilewright.jit import Pointer, Real, Record, Value, call, minimum, select, when
 from tilewright.jit.pool import run_tasks
 
 
@@ -24,8 +24,11 @@ class Launch(Record):
     task: Pointer  # a function of the `Job` and the task's number
     tasks: Value
     threads: Value
+    prologue: Pointer  # null, or a function of the `Job` that runs before the tasks
 
     def run(self, job: Job) -> None:
+        with when(self.prologue.address != 0):
+            call(self.prologue, job)
         run_tasks(self.task, job.pointer, self.tasks, self.threads, job.outcome)
 
 
@@ -89,6 +92,10 @@ class Packing(Record):
     header: Value  # the bytes before a panel's elements, where the guard keeps their statistics
     start: Value  # of the panels in the workspace
 
+    def first_panel(self, workspace: Pointer) -> Pointer:
+        """Where its elements begin."""
+        return workspace + self.start + self.header
+
 
 class MicroKernels(Record):
     """For a whole tile and for the three kinds of edge."""
@@ -107,6 +114,8 @@ class PackedPlan(Record):
     kernels: MicroKernels
     update_tile: Pointer
     is_in_strassen: Value  # If so, a value in C that is not finite makes the call give up.
+    whole_rows: Value  # of the product, of which a staged grid covers only a block
+    whole_columns: Value
     why_unpaired: Value  # a bit for each of `packed.planner.UNPAIRED` that applies
 
 

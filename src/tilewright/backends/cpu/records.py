@@ -102,6 +102,13 @@ class Context(Record):
     verdicts: Pointer  # where to count the tiles that get each of the guard's verdicts
 
 
+class Survey(Record):
+    """What a sample of the data has decided for all the tiles of a guarded product. See `packed.survey`."""
+
+    verdict: Value  # UNASKED until it is taken; then PAIRED, or else why no tile is
+    has_long_chunks: Value
+
+
 class Job(Record):
     """What the tasks of one plan are given."""
 
@@ -109,6 +116,7 @@ class Job(Record):
     operands: Operands
     shared_outcome: Pointer
     verdicts: Pointer
+    survey: Survey
 
     @property
     def outcome(self) -> Outcome:

@@ -1,6 +1,7 @@
 """The classical micro-kernel: one multiply-add for each term."""
 
 from tilewright.backends.cpu.packed import verdicts
+from tilewright.backends.cpu.records import Survey
 from tilewright.backends.cpu.tiles import Accumulators, Content, Tile
 from tilewright.jit import Pointer, Record, Value, assembly, constant, fused, loop, routine, shuffle, spans
 from tilewright.jit.system import CACHE_LINE
@@ -17,6 +18,7 @@ class Panels(Record):
     depth: Value
     result: Pointer  # where it stores the tile, row by row
     upcoming: Pointer  # memory that later tiles will need
+    survey: Survey
 
     def prefetch(self, tile: Tile, k: Value, steps: int) -> None:
         """Draw the upcoming memory into the cache as k advances, slowly enough to delay nothing."""

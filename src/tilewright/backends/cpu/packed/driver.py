@@ -69,7 +69,7 @@ class _Loops:
         plan, region, running = self.plan, self.region, self.job.outcome.running
         kc, nc, bottom = plan.grid.kc, plan.grid.nc, region.top + region.rows
         left, right = self.clipped((region.top, bottom), (region.left, region.left + region.columns))
-        packed_b = self.workspace + plan.b.start + plan.b.header
+        packed_b = plan.b.first_panel(self.workspace)
         with loop(maximum(k, 1), step=kc, only_while=running) as p:  # k = 0 still writes zeros
             depth = minimum(k - p, kc)
             with loop(right, left, step=nc, only_while=running) as j:
@@ -78,7 +78,7 @@ class _Loops:
                 with loop(bottom, region.top, step=plan.rows_at_once) as i:
                     height = minimum(bottom - i, plan.rows_at_once)
                     kept = select(right - left > nc, (i - region.top) // self.mr, 0)  # for later blocks of B, if any
-                    packed_a = self.workspace + plan.a.start + plan.a.header + kept * plan.a.panel_step
+                    packed_a = plan.a.first_panel(self.workspace) + kept * plan.a.panel_step
                     with when(j == left):
                         pack_panels(plan.a, self.mr, a.starting_at(i, p), height, depth, packed_a)
                     rows, columns = (i, i + height), (j, j + width)
@@ -96,7 +96,7 @@ class _Loops:
                 alpha_imaginary=factors.alpha_imaginary, beta_imaginary=select(first, factors.beta_imaginary, 0)
             )
             target.update(a_sign=plan.a.imaginary_sign, b_sign=plan.b.imaginary_sign)
-        panels = Panels.local(depth=depth, result=self.workspace)
+        panels = Panels.local(depth=depth, result=self.workspace, survey=job.survey)
         fetched = depth // tile.content.fold * tile.prefetch_rate  # by each tile
         (top, bottom), left = rows, columns[0]
         with loop(bottom, top, step=mr) as i:

@@ -57,46 +57,52 @@ class _Instructions:
         return assembly(text, constraints, left.type, left, self.a if isinstance(right, int) else right, *total)
 
 
-def _add_triple(tile: Tile, do: _Instructions, c: Accumulators, b: Pointer, first: int, join: str) -> None:
-    """Steps `first` to `first + 2`. With `vsub` the pair is (b1 - a0)*(b0 - a1), and is subtracted."""
-    b_row = functools.cache(lambda step: tile.b.step(b + (first + step) * tile.nr))
+def _add_round(tile: Tile, do: _Instructions, c: Accumulators, b: Pointer) -> None:
+    """Two triples. With `vsub` the second pair is (b1 - a0)*(b0 - a1), and is subtracted.
 
-    def pair(i: int) -> None:
+    Every entry of every tile takes its steps in the same order, so that equal lines give equal bits.
+    """
+    b_row = functools.cache(lambda step: tile.b.step(b + step * tile.nr)[: len(c[0])])
+
+    def pair(first: int, i: int) -> None:
         a0, a1 = (do.element((first + step) * tile.mr + i) for step in (0, 1))
-        for total, b0, b1 in zip(c[i], b_row(0), b_row(1), strict=True):
-            total.set(do("vfmadd231" if join == "vadd" else "vfnmadd231", do(join, b1, a0), do(join, b0, a1), total))
+        join, accumulate = ("vsub", "vfnmadd231") if first else ("vadd", "vfmadd231")
+        for total, b0, b1 in zip(c[i], b_row(first), b_row(first + 1), strict=True):
+            total.set(do(accumulate, do(join, b1, a0), do(join, b0, a1), total))
 
-    def plain(i: int) -> None:
+    def plain(first: int, i: int) -> None:
         a2 = do.element((first + 2) * tile.mr + i)
-        for total, b2 in zip(c[i], b_row(2), strict=True):
+        for total, b2 in zip(c[i], b_row(first + 2), strict=True):
             total.set(do("vfmadd231", b2, a2, total))
 
-    # An even mix of adds and FMAs is best, each accumulator's two FMAs far apart; but it needs a third row of B.
-    mixed = tile.isa.registers >= (tile.mr + 3) * len(c[0]) + 4
-    for i in range(tile.mr):
-        pair(i)
-        if mixed:
-            plain((i + tile.mr // 2) % tile.mr)
-    for i in range(0 if mixed else tile.mr):
-        plain(i)
+    # An even mix of adds and FMAs is best, each accumulator's two FMAs far apart. So the plain steps follow half the
+    # rows behind the pairs, if there are registers for a third row of B. Otherwise they follow each triple's pairs.
+    mixed, waiting = tile.isa.registers >= (len(c) + 3) * len(c[0]) + 4, list[tuple[int, int]]()
+    for first in (0, 3):
+        for i in range(len(c)):
+            pair(first, i)
+            waiting.append((first, i))
+            if mixed and len(waiting) > len(c) // 2:
+                plain(*waiting.pop(0))
+        while waiting and (first or not mixed):
+            plain(*waiting.pop(0))
 
 
-def multiply_pairs(tile: Tile, form: Pairing, panels: Panels, chunks: Chunks) -> Accumulators:
-    """One tile of the product of two panels."""
+def multiply_pairs(tile: Tile, part: Tile, form: Pairing, panels: Panels, chunks: Chunks) -> Accumulators:
+    """One tile of the product of two panels, or the `part` of it that an edge needs."""
     a, b, depth, vectors = tile.a.elements(panels.a), tile.b.elements(panels.b), panels.depth, tile.vectors
-    rounds, c, chunk = depth - depth % ROUND, tile.zeros(), Variable(0)
+    rounds, c, chunk = depth - depth % ROUND, part.zeros(), Variable(0)
     with loop(depth, rounds) as k:
         add_step(tile, c, a + k * tile.mr, b + k * tile.nr)
     with spans(rounds, chunks.steps) as (start, steps), tile.set_aside(c, panels.result):
         rows, columns = chunks.a_corrections + chunk * tile.mr, tile.b.step(chunks.b_corrections + chunk * tile.nr)
         for i, totals in enumerate(c):
             row = vectors.broadcast(rows + i)
-            for total, column in zip(totals, columns, strict=True):
+            for total, column in zip(totals, columns, strict=False):
                 total.set(row + column)
         with loop(start + steps, start, step=ROUND) as k:
             do, b_k = _Instructions(tile, form, a + k * tile.mr), b + k * tile.nr
             panels.prefetch(tile, k, ROUND)
-            _add_triple(tile, do, c, b_k, 0, "vadd")
-            _add_triple(tile, do, c, b_k, 3, "vsub")
+            _add_round(tile, do, c, b_k)
         chunk.add(1)
     return c

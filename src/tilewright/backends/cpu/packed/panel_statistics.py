@@ -1,8 +1,11 @@
 """Examine one packed panel for the guard: scale its lines, and note what `guard` needs to judge any pairing.
 
 Each line is scaled in place by a power of two, to a root mean square near 1: the error is least when rows and columns
-are equally noisy, and noise follows the squares. The findings go in a header just before the panel's elements.
-Nothing here raises a floating-point flag other than "inexact", whatever the data.
+are equally noisy, and noise follows the squares. The factor takes the sign of the line's first sample, so that a line
+and its negative are summed alike. The findings go in a header just before the panel's elements.
+
+What is found of a line depends on that line alone. One that is unfit for pairing is left as it is, and gets findings
+that no partner can pass with. Nothing here raises a floating-point flag other than "inexact", whatever the data.
 """
 
 import math
@@ -26,7 +29,6 @@ from tilewright.jit import (
     maximum,
     minimum,
     repeat,
-    return_,
     routine,
     select,
     when,
@@ -34,12 +36,17 @@ from tilewright.jit import (
 from tilewright.jit.mathematics import exact
 from tilewright.jit.system import CACHE_LINE
 
-FRESH, UNFIT, FIT, REPETITIVE = range(4)  # a repetitive panel is a fit one in which a line repeats a value
+# The states of a panel. A repetitive one is a fit one in which a line repeats a value.
+FRESH, UNFIT, PARTLY_FIT, FIT, REPETITIVE = range(5)
 
 # Each finding is one number for each line. Noise has two rows, for short chunks and for long ones.
-_ROWS = {"scale": 0, "clip": 1, "surplus": 2, "noise": 3, "corrections": 5}
+_ROWS = {"scale": 0, "clip": 1, "surplus": 2, "repetition": 3, "noise": 4, "corrections": 6}
+_REPEATS = 2.0**16  # the repetition of a line that repeats a value; its square outweighs any margin
 _SAMPLE_STEP = 13  # prime, so that it meets every phase of most periods
 _LEAST_EVENNESS = 0.4  # the mean of min(|x| / mean, 1): 0.7 for normal data, 0.42 after ReLU, which never passes
+
+
+_Tests = dict[int, Value]  # for each of some `verdicts.OBJECTIONS`, the lines that escape it
 
 
 class _Range(NamedTuple):
@@ -64,7 +71,7 @@ def state(elements: Pointer) -> Pointer:
 
 
 def objection(elements: Pointer) -> Pointer:
-    """Why a panel is unfit: one of `verdicts.OBJECTIONS`."""
+    """Why a line of the panel is unfit: one of `verdicts.OBJECTIONS`."""
     return elements.to(INDEX) + -3
 
 
@@ -92,14 +99,6 @@ def tree(values: list[Value], join: Callable[[Value, Value], Value] = operator.a
     return join(tree(values[:half], join), tree(values[half:], join)) if half else values[0]
 
 
-def _first_failure(tests: dict[int, Value]) -> Value:
-    """The objection that goes with the first test that fails, or 0."""
-    found = constant(0)
-    for name, passed in reversed(tests.items()):
-        found = select(passed, found, name)
-    return found
-
-
 def _power_of_two(panel: Panel, values: Value) -> Value:
     """A near one. It changes at 1.25, where no standard distribution's lines would fall on both sides."""
     vectors = panel.vectors
@@ -107,8 +106,8 @@ def _power_of_two(panel: Panel, values: Value) -> Value:
     return ((values * 1.6).reinterpret(vectors.bits) & exponent).reinterpret(vectors.type)
 
 
-def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value, Value]:
-    """Each line's mean magnitude and scale, and any objection to their range. It compares bits, which NaNs survive."""
+def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value, _Tests]:
+    """Each line's mean magnitude and scale, and the tests of its range. It compares bits, which NaNs survive."""
     vectors, limits = panel.vectors, _RANGES[panel.size]
     ceiling, top = vectors.full(limits.greatest_sum).reinterpret(vectors.bits), 2 ** (8 * panel.size - 1) - 1
     total, squares, least = Variable(vectors.full(0)), Variable(vectors.full(0)), Variable(constant(top, vectors.bits))
@@ -134,13 +133,13 @@ def _measure(panel: Panel, lines: Pointer, depth: Value) -> tuple[Value, Value, 
         verdicts.EMPTY: total > limits.least_sum,
         verdicts.TINY: smallest >= maximum(scale, 1) * limits.smallest,
     }
-    return mean, scale, _first_failure({name: vectors.every(lines) for name, lines in tests.items()})
+    return mean, scale, tests
 
 
-def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value) -> tuple[Value, Value]:
-    """Any objection to pairing the lines, and whether none repeats a magnitude.
+def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value, in_range: Value) -> tuple[_Tests, Value, Value]:
+    """More tests of the lines, whether each repeats a magnitude, and its first sample that is not zero.
 
-    There is none if each has a number that is neither whole nor short, and is not so uneven that the guard will say no.
+    A line must have a number that is neither whole nor short, and must not be so uneven that the guard will say no.
     """
     vectors, precision = panel.vectors, np.finfo(f"f{panel.size}").nmant + 1
     short = precision // 2 + 2  # two longer mantissas have no exact product
@@ -151,14 +150,14 @@ def _sample(panel: Panel, lines: Pointer, depth: Value, mean: Value) -> tuple[Va
     long, repeats, first = Variable(mean != mean), Variable(mean != mean), Variable(vectors.full(0))
     evenness = Variable(vectors.full(0))
     with loop(depth, step=_SAMPLE_STEP) as k:
-        values = abs(vectors.load(lines + k * panel.width))
+        signed = select(in_range, vectors.load(lines + k * panel.width), 0)
+        values = abs(signed)
         low_bits = values.reinterpret(vectors.bits) & spare_bits
         long.set(long | ((low_bits != 0) & (exact("rint", values * quanta) != values * quanta)))
         evenness.add(minimum(values, mean) - mean * _LEAST_EVENNESS)
-        repeats.set(repeats | ((values == first) & (first != 0)))
-        first.set(select(first == 0, values, first))
-    tests = {verdicts.UNEVEN: vectors.every(evenness > 0), verdicts.WHOLE: vectors.every(long)}
-    return _first_failure(tests), vectors.every(~repeats)
+        repeats.set(repeats | ((values == abs(first)) & (first != 0)))
+        first.set(select(first == 0, signed, first))
+    return {verdicts.UNEVEN: evenness > 0, verdicts.WHOLE: long}, repeats, first
 
 
 def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
@@ -174,6 +173,7 @@ def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
         values = [vectors.load(steps + step * panel.width) * factor for step in range(count)]
         for step, value in enumerate(values):
             vectors.store(steps + step * panel.width, value)
+        values = [select(clip > 0, value, 0) for value in values]
         clipped.add(tree([minimum(abs(value), clip) for value in values]))
         return values
 
@@ -205,23 +205,25 @@ def _scale_lines(panel: Panel, lines: Pointer, depth: Value) -> None:
 
 @routine
 def examine(panel: Panel, elements: Pointer, depth: Value) -> None:
-    """Mark a fresh panel UNFIT, or scale it and record the findings."""
-    elements, vectors, verdict = panel.elements(elements), panel.vectors, Variable(FIT)
-    state(elements)[0] = UNFIT
+    """Give a fresh panel its state. Unless no line is fit, scale it and record the findings."""
+    elements, vectors = panel.elements(elements), panel.vectors
+    first_objection, some_fit, some_repeat = Variable(0), Variable(0), Variable(0)
     with loop(panel.width, step=vectors.lanes) as first:
         lines = elements + first
-        mean, scale, objection(elements)[0] = _measure(panel, lines, depth)
-        with when(objection(elements)[0] != 0):
-            return_()
-        objection(elements)[0], varied = _sample(panel, lines, depth, mean)
-        with when(objection(elements)[0] != 0):
-            return_()
-        verdict.set(select(varied, verdict, REPETITIVE))
-        vectors.store(finding(panel, lines, "scale"), scale)
-        vectors.store(finding(panel, lines, "clip"), mean / scale)
-    with loop(panel.width, step=vectors.lanes) as first:
+        mean, scale, tests = _measure(panel, lines, depth)
+        more_tests, repeats, sample = _sample(panel, lines, depth, mean, tree([*tests.values()], operator.and_))
+        fit = tree([*(tests := tests | more_tests).values()], operator.and_)
+        for name, passed in tests.items():
+            first_objection.set(select((first_objection != 0) | vectors.every(passed), first_objection, name))
+        some_fit.set(select(vectors.every(~fit), some_fit, 1))
+        some_repeat.set(select(vectors.every(~repeats), some_repeat, 1))
+        vectors.store(finding(panel, lines, "scale"), select(fit, select(sample < 0, -scale, scale), 1))
+        vectors.store(finding(panel, lines, "clip"), select(fit, mean / scale, 0))
+        vectors.store(finding(panel, lines, "repetition"), select(repeats, vectors.full(_REPEATS), 0))
+    objection(elements)[0], is_scaled(elements)[0] = first_objection, some_fit
+    state(elements)[0] = select(first_objection == 0, FIT + some_repeat, UNFIT + some_fit)
+    with when(some_fit != 0), loop(panel.width, step=vectors.lanes) as first:
         _scale_lines(panel, elements + first, depth)
-    state(elements)[0], is_scaled(elements)[0] = verdict, 1
 
 
 @routine

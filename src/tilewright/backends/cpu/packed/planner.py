@@ -12,12 +12,13 @@ from tilewright.backends.cpu.kernels import Family, Request, Variant
 from tilewright.backends.cpu.packed import classical, guard, mirror, paired, panel_statistics
 from tilewright.backends.cpu.packed.conversion import pack_converted
 from tilewright.backends.cpu.packed.driver import multiply_region
+from tilewright.backends.cpu.packed.survey import take_survey
 from tilewright.backends.cpu.packed.update import update
 from tilewright.backends.cpu.packing import pack
 from tilewright.backends.cpu.plans import Algorithm, PackedPlan
 from tilewright.backends.cpu.records import Shape, sign_of
 from tilewright.backends.cpu.tiles import Content, Order, Panel, Tile, covering_sides, order_of
-from tilewright.jit import Value, maximum, minimum, quickly_compiled, select
+from tilewright.jit import Value, maximum, minimum, quickly_compiled, select, when
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 from tilewright.settings import ARITHMETICS
@@ -108,6 +109,9 @@ def lay_out(
     plan.update(
         update_tile=UPDATE.find(request, pairs, widens, c_order, plan.is_in_strassen), why_unpaired=method.why_unpaired
     )
+    with when(pairs):
+        grid.launch.prologue = SURVEY.find(request)
+    plan.update(whole_rows=whole.m, whole_columns=whole.n)
     pairing, corners = select(pairs, request.tuning.pairing, 0), iter(("whole", "right", "bottom", "corner"))
     for rows in first_and_last(whole.m * parts, mr):
         for columns in first_and_last(whole.n * parts, nr):
@@ -151,9 +155,12 @@ def MICRO_KERNEL(format: Format, isa: InstructionSet, pairing: int, mr: int, nr:
     part = tile.covering(mr, nr)
     if not pairing:
         return classical.multiply_panels, tile, part
-    if part == tile:
-        return guard.multiply_guarded, tile, tuning.PAIRINGS[pairing]
-    return guard.multiply_unpaired, tile, part  # Half a tile has too few accumulators to pair.
+    return guard.multiply_guarded, tile, part, tuning.PAIRINGS[pairing]
+
+
+@Family
+def SURVEY(format: Format, isa: InstructionSet) -> Variant:
+    return take_survey, tile_of(format, isa, True), format
 
 
 @Family
@@ -177,6 +184,7 @@ def every_kernel(format: Format, isa: InstructionSet, pairing: int) -> Iterator[
     yield (MIRROR,)
     for each in {0, 0 if format.integer else pairing}:
         tile, pairs = tile_of(format, isa, each), int(each > 0)
+        yield from [(SURVEY,)] * pairs
         outputs = [(0, Order.ROWS), *[(0, Order.COLUMNS)] * (format.size == format.sum_size)]
         for widens, order in outputs + [(1, Order.ROWS)] * (format is not format.exact):
             yield TASK, pairs, widens, order

@@ -12,8 +12,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
 
-# Every target that needs no GPU, in under an hour, going on past a miss. The peers are Debian's libblis4-openmp and
-# libclblast-dev, and numba, devito and dask[distributed] in .venv.
+# Every target that needs no GPU, in under an hour, going on past a miss. The peers are Debian's libclblast-dev,
+# and aoclda, numba, devito and dask[distributed] in .venv.
 benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/classical.py
 	-$(FAIR) TILEWRIGHT_ISA=avx2 OPENBLAS_CORETYPE=Haswell $(BIN)/python benchmarks/cpu/classical.py sizes

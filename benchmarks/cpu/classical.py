@@ -1,4 +1,4 @@
-"""Classical arithmetic beside NumPy, and what tilewright costs to start.
+"""Classical arithmetic beside NumPy and AOCL, and what tilewright costs to start.
 
 For AVX2, run `TILEWRIGHT_ISA=avx2 OPENBLAS_CORETYPE=Haswell python benchmarks/cpu/classical.py sizes`.
 """

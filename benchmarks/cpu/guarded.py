@@ -1,10 +1,12 @@
-"""Guarded and fast arithmetic beside the fastest of NumPy, PyTorch and BLIS. `chart` redraws docs/speed.svg."""
+"""Guarded and fast arithmetic beside the faster of NumPy and AOCL. `chart` redraws docs/speed.svg."""
 
 import itertools
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
-from harness import PEERS, describe, main, mean_target, normal, random, seconds, speed_up, target
+from harness import describe, main, mean_target, normal, random, seconds, speed_up, target
 
 from tilewright.backends.cpu.packed.tile_counts import counting_paths
 from tilewright.backends.cpu.peak import peak_workload
@@ -15,7 +17,7 @@ THREADS = 2
 
 
 def against_all(a, b, count=THREADS, **ours):
-    return seconds(a, b, count, tuple(PEERS), rounds=3 if a.size * b.shape[1] > 2e10 else 5, **ours)
+    return seconds(a, b, count, rounds=3 if a.size * b.shape[1] > 2e10 else 5, allocating=True, **ours)
 
 
 def _normal_and_uniform(cases):
@@ -30,13 +32,25 @@ def large():
     drawn = [int(2 ** random.uniform(10, 12)) for _ in range(2)]
     cases = [(1024, 1, "uniform"), (1024, 2, "normal"), (2048, 1, "normal"), (2048, 2, "uniform")]
     cases += [(drawn[0], 1, "uniform"), (drawn[1], 2, "normal"), (4096, 2, "uniform"), (8192, 2, "normal")]
-    mean_target("guarded, 1024 to 8192", _normal_and_uniform(cases), 1.45, least=1.25)
+    mean_target("guarded, 1024 to 8192", _normal_and_uniform(cases), 1.4, least=1.25)
+
+
+def busy():
+    """One core multiplies while another streams memory, as on a full server."""
+    program = "import numpy as np; x = np.ones(2**26); print(flush=True)\nwhile True: x += 1"
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as streaming:
+        try:
+            streaming.stdout.readline()
+            ratios = _normal_and_uniform([(n, 1, "normal") for n in (1024, int(2 ** random.uniform(10, 12)), 4096)])
+        finally:
+            streaming.kill()
+    mean_target("guarded, on one core of a busy machine", ratios, 1.35)
 
 
 def medium():
-    sides = [256, 512, 1024, *(int(2 ** random.uniform(8, 10)) for _ in range(2))]
+    sides = [128, 256, 512, 1024, *(int(2 ** random.uniform(7, 10)) for _ in range(2))]
     cases = [(n, count, random.choice(["normal", "uniform"])) for n in sides for count in (1, 2)]
-    mean_target("guarded, 256 to 1024", _normal_and_uniform(cases), 1.25)
+    mean_target("guarded, 128 to 1024", _normal_and_uniform(cases), 1.25, least=1.0)
 
 
 def real_data(n=2048):
@@ -58,8 +72,16 @@ def real_data(n=2048):
             with counting_paths() as paths:
                 times = against_all(a.astype(dtype), b.astype(dtype))
             ratios[name] = speed_up(f"{name}, {dtype}, {paths['paired']:.0%} paired", times)
-        del ratios["mixed units, X @ W"]  # shown, but the same kind of data may count only once
-        target(f"real data, {dtype}, third best of five", sorted(ratios.values())[-3], 1.25)
+        for name in ("softmax rows", "covariance", "RBF kernel", "ReLU outputs"):
+            target(f"{name}, {dtype}", ratios[name], 1.25)
+
+
+def whole_numbers():
+    ratios = []
+    for dtype, n in itertools.product("fd", (1024, int(2 ** random.uniform(10, 12)), 4096)):
+        a, b = random.integers(-99, 100, (2, n, n)).astype(dtype)
+        ratios.append(speed_up(describe(a, b, THREADS), against_all(a, b)))
+    mean_target("whole numbers under 100, as floats", ratios, 2.5)
 
 
 def failing():
@@ -79,7 +101,7 @@ def failing():
 
 
 def fast():
-    for (n, wanted), dtype in itertools.product(((4096, 1.75), (8192, 2.0)), "fd"):
+    for (n, wanted), dtype in itertools.product(((4096, 1.6), (8192, 1.85)), "fd"):
         a, b = normal(dtype, n, n, n)
         times = against_all(a, b, ours={"arithmetic": "fast"})
         target(f"fast, n={n}, {a.dtype}", speed_up(describe(a, b, THREADS), times), wanted)
@@ -94,7 +116,7 @@ def chart():
     figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
     runs = [against_all(*normal("f", n, n, n), **ours) for n in sides]
     styles = {"tilewright": ("#c8331c", "-"), "tilewright, fast": ("#c8331c", ":")}
-    styles |= {"NumPy": ("#2f6db5", "-"), "PyTorch": ("#8a63b8", "-"), "BLIS": ("#4d9461", "-")}
+    styles |= {"NumPy": ("#2f6db5", "-"), "AOCL": ("#4d9461", "-")}
     for name, (colour, line) in styles.items():
         rates = [2 * n**3 / times[name] / 1e9 for n, times in zip(sides, runs, strict=True)]
         print(f"  {name:18}", *(f"{rate:5.0f}" for rate in rates))
@@ -111,4 +133,4 @@ def chart():
 
 
 if __name__ == "__main__":
-    main(large, medium, real_data, failing, fast, chart)
+    main(large, busy, medium, real_data, whole_numbers, failing, fast, chart)

@@ -4,13 +4,14 @@ Run them through `make benchmarks`, which keeps the environment from slowing Num
 """
 
 import ctypes
-import ctypes.util
 import functools
+import importlib.util
 import os
 import statistics
 import sys
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import numpy as np
 import threadpoolctl
@@ -46,29 +47,38 @@ def with_torch(a, b, out):
 
 
 @functools.cache
-def blis():
-    path = ctypes.util.find_library("blis")
-    if not path:
-        sys.exit("BLIS is missing: install Debian's libblis4-openmp")
-    if machine_summary()["isa"] == "avx512":
-        os.environ.setdefault("BLIS_ARCH_TYPE", "0")  # its AVX-512 kernels: version 0.9 takes Zen 5 for a generic CPU
-    library = ctypes.CDLL(path)
-    library.bli_init()
-    library.bli_arch_string.restype = ctypes.c_char_p
-    print("BLIS kernel:", library.bli_arch_string(library.bli_arch_query_id()).decode())
+def aocl():
+    """AMD's own BLAS, which its `aoclda` wheel carries."""
+    if not (package := importlib.util.find_spec("aoclda")):
+        sys.exit("AOCL is missing: pip install aoclda")
+    folder = Path(package.origin).parent.with_name("aoclda.libs")
+    for name in ("libomp", "libaoclutils", "libamdlibm", "libblis-mt"):
+        library = ctypes.CDLL(next(folder.glob(f"{name}-*")))
+    library.bli_arch_string.restype = library.bli_info_get_version_str.restype = ctypes.c_char_p
+    kernel = library.bli_arch_string(library.bli_arch_query_id())
+    print(f"{library.bli_info_get_version_str().decode()}, kernel {kernel.decode()}")
     return library
 
 
-def with_blis(a, b, out):
-    """For plain matrices of float32 or float64."""
-    gemm, real = (blis().cblas_sgemm, ctypes.c_float) if a.itemsize == 4 else (blis().cblas_dgemm, ctypes.c_double)
-    row_major, (m, k), n = 101, a.shape, b.shape[1]
-    forms = [111 if x.flags.c_contiguous else 112 for x in (a, b)]  # as it is, or transposed
-    x, y, z = ((ctypes.c_void_p(x.ctypes.data), max(x.strides) // x.itemsize) for x in (a, b, out))
-    return lambda: gemm(row_major, *forms, m, n, k, real(1), *x, *y, real(0), *z)
+def with_aocl(a, b, out):
+    """None unless BLAS can take these arrays as they lie. A call through ctypes costs it about 2 us."""
+    letter = {"f": "s", "d": "d", "F": "c", "D": "z"}.get(a.dtype.char)
+    if not letter or a.dtype != b.dtype or not all(x.ndim <= 2 and x.flags.forc for x in (a, b)):
+        return None
+    a, b = a.reshape(-1, a.shape[-1]), b.reshape(len(b), -1)
+    gemm, (m, k), n = getattr(aocl(), f"cblas_{letter}gemm"), a.shape, b.shape[1]
+    real = ctypes.c_float if letter in "sc" else ctypes.c_double
+    one, zero = (real(x) if letter in "sd" else (real * 2)(x, 0) for x in (1, 0))
+    row_major, forms = 101, [111 if x.flags.c_contiguous else 112 for x in (a, b)]  # as it is, or transposed
+    left, right = ((x.ctypes.data_as(ctypes.c_void_p), x.shape[x.flags.c_contiguous]) for x in (a, b))
+    multiply = functools.partial(gemm, row_major, *forms, m, n, k, one, *left, *right, zero)
+    if out is None:
+        return lambda: multiply(np.empty((m, n), a.dtype).ctypes.data_as(ctypes.c_void_p), n)
+    return functools.partial(multiply, out.ctypes.data_as(ctypes.c_void_p), n)
 
 
-PEERS = {"NumPy": with_numpy, "PyTorch": with_torch, "BLIS": with_blis}
+PEERS = {"NumPy": with_numpy, "PyTorch": with_torch, "AOCL": with_aocl}
+BLAS = ("NumPy", "AOCL")
 
 
 @contextmanager
@@ -78,29 +88,32 @@ def threads(count, peers):
         import torch
 
         torch.set_num_threads(count)
-    if "BLIS" in peers:
-        blis()
+    if "AOCL" in peers:
+        aocl()
     with threadpoolctl.threadpool_limits(count):
         yield
 
 
-def seconds(a, b, count, peers=("NumPy",), rounds=5, accelerated=False, **ours):
-    """The median time of each peer and of each of `ours` (a name, and its settings), in turns. Checks our results.
+def seconds(a, b, count, peers=BLAS, rounds=5, accelerated=False, allocating=False, **ours):
+    """The median time of each peer and of each of `ours` (a name, and its settings), in turns. Checks the results.
 
-    We run as `tw.matmul`, or if `accelerated` as `np.matmul` under `tw.accelerate()`.
+    We run as `tw.matmul`, or if `accelerated` as `np.matmul` under `tw.accelerate()`. If `allocating`, each timed call
+    makes its own result.
     """
     ours = ours or {"ours": {}}
     shape = tw.matmul(a, b).shape
     results = {name: np.zeros(shape, np.result_type(a, b)) for name in (*peers, *ours)}
+    makers = {name: PEERS[name] for name in peers} | dict.fromkeys(ours, with_numpy if accelerated else with_tilewright)
     blocks = {name: functools.partial(tw.config, **chosen) for name, chosen in ours.items() if chosen}
+    inside = dict.fromkeys(ours, tw.accelerate) if accelerated else blocks
     with threads(count, peers):
-        rivals = {name: PEERS[name](a, b, results[name]) for name in peers}
-        for name in ours:
-            rivals[name] = with_numpy(a, b, results[name]) if accelerated else with_tilewright(a, b, results[name])
-        inside = dict.fromkeys(ours, tw.accelerate) if accelerated else blocks
+        rivals = {name: make(a, b, None if allocating else results[name]) for name, make in makers.items()}
         timings = time_in_turns({name: run for name, run in rivals.items() if run}, rounds, inside=inside)
-    for name, chosen in ours.items():
-        if not tw.verify(a, b, results[name], chosen.get("arithmetic")):
+        for name in timings if allocating else ():
+            with inside.get(name, nullcontext)():
+                makers[name](a, b, results[name])()
+    for name in timings.keys() - {"NumPy", "PyTorch"}:  # AOCL too, since our call of it could be wrong.
+        if not tw.verify(a, b, results[name], ours.get(name, {}).get("arithmetic")):
             sys.exit(f"WRONG RESULT from {name}: {a.shape} @ {b.shape} {a.dtype}")
     return {name: timing.median for name, timing in timings.items()}
 

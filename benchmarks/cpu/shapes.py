@@ -1,4 +1,4 @@
-"""Every other shape and dtype, beside the faster of NumPy and PyTorch. Sizes are drawn afresh in every run."""
+"""Every other shape and dtype, beside the fastest of NumPy, AOCL and PyTorch. Sizes are drawn afresh in every run."""
 
 import itertools
 import json
@@ -8,13 +8,12 @@ import timeit
 from pathlib import Path
 
 import numpy as np
-from harness import WITHOUT_CACHE, describe, main, mean_target, random, seconds, speed_up, target, threads
+from harness import PEERS, WITHOUT_CACHE, describe, main, mean_target, random, seconds, speed_up, target, threads
 
 import tilewright as tw
 from tilewright.measure.timing import time_in_turns
 
 THREADS = 2
-BOTH = ("NumPy", "PyTorch")
 INTEGERS = ("int8", "uint8", "int16", "int32", "int64", "bool")
 
 
@@ -34,7 +33,7 @@ def array(dtype, *shape, layout="C"):
     return x if layout == "C" else x.mT if layout == "F" else x[..., ::2]
 
 
-def compare(a, b, peers=BOTH):
+def compare(a, b, peers=PEERS):
     return speed_up(describe(a, b, THREADS), seconds(a, b, THREADS, peers, rounds=3))
 
 
@@ -64,7 +63,7 @@ def thin():
             m, k, n = (side(2, 32) if axis in short else side(*large) for axis in "mkn")
             layouts = ("F", "C") if layout == "F" and m >= n else ("C", layout)  # the larger operand's
             ratios.append(compare(array(dtype, m, k, layout=layouts[0]), array(dtype, k, n, layout=layouts[1])))
-    mean_target("one or two sides at most 32", ratios, 2)
+    mean_target("one or two sides at most 32", ratios, 1.7, least=1.0)
 
 
 def vectors():
@@ -83,7 +82,7 @@ def _share_of_bandwidth(dtype, n, layout):
 
     a, x = array(dtype, n, n, layout=layout), array(dtype, n)
     rivals = {"ours": lambda: tw.matmul(a, x), "NumPy": lambda: a @ x, "sum": torch.from_numpy(a.ravel("K")).sum}
-    with threads(THREADS, BOTH):
+    with threads(THREADS, PEERS):
         rates = {name: a.nbytes / timing.median / 1e9 for name, timing in time_in_turns(rivals, 5).items()}
     if not tw.verify(a, x, tw.matmul(a, x)):
         sys.exit("WRONG RESULT")
@@ -134,7 +133,7 @@ def halves():
 def tiny():
     ratios = []
     for dtype in reals(60):
-        m, k, n = (side(1, 32) for _ in "mkn")
+        m, k, n = (side(1, 64) for _ in "mkn")
         names = {"a": array(dtype, m, k), "b": array(dtype, k, n)}
         timer, times = timeit.Timer("a @ b", globals=names), ([], [])
         for _ in range(7):
@@ -147,7 +146,7 @@ def tiny():
                 sys.exit("WRONG RESULT")
         ratios.append(np.median(times[0]) / np.median(times[1]))
     print(f"  from {min(ratios):.2f}x to {max(ratios):.2f}x")
-    mean_target("one product with sides 1 to 32, through @", ratios, 1.0)
+    mean_target("one product with sides 1 to 64, through @", ratios, 1.0)
 
     program = """
 import time, numpy as np, tilewright as tw
@@ -183,7 +182,7 @@ def drawn():
     kept = json.loads(Path(__file__).with_name("slow_cases.json").read_text())
     for name, cases in (("kept", kept), ("new", [draw_case() for _ in range(200)])):
         ratios = [
-            speed_up(json.dumps(case), seconds(*operands(*case), THREADS, BOTH, 3, accelerated=True)) for case in cases
+            speed_up(json.dumps(case), seconds(*operands(*case), THREADS, PEERS, 3, accelerated=True)) for case in cases
         ]
         print(f"  {sum(ratio < 0.9 for ratio in ratios)} of {len(ratios)} under 0.9x")
         mean_target(f"{name} random cases", ratios, 1.0, least=0.9)

@@ -89,7 +89,7 @@ def failing():
     for dtype, n in itertools.product("fd", (1024, 2048, 3000)):
         a, b = normal(dtype, n, n, n)
         kinds = {
-            "whole numbers": (np.rint(9 * a), np.rint(9 * b)),
+            "whole numbers in A": (np.rint(9 * a), b),
             "sparse": (a * (random.random(a.shape) < 0.05), b),
             "log-normal": (np.exp(2 * a), np.exp(2 * b)),
         }

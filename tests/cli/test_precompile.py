@@ -29,6 +29,7 @@ def test_afterwards_ordinary_programs_compile_nothing(python, tmp_path):
         for m, k, n in ((600, 600, 600), (3, 3, 3), (40, 50, 60), (1000, 1000, 1), (20000, 30, 30), (9, 90000, 9)):
             a, b = np.ones((m, k), "f"), np.ones((k, n), "f")
             assert (a @ b == k).all() and (np.dot(b.T, a.T) == k).all() and (tw.gemm(a, b, alpha=2) == 2 * k).all()
+            assert np.allclose((a / 3) @ b, k / 3, rtol=1e-4)
     """
     python(script, TILEWRIGHT_CACHE=str(tmp_path))
     shown = json.loads(run(tmp_path, "info", "--json").stdout)["kernel_cache"]

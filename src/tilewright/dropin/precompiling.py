@@ -1,12 +1,13 @@
 """Fill the cache of compiled code, so that no later process has to wait for the compiler."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tilewright import settings
-from tilewright.backends.cpu import contexts, loops, preloading
-from tilewright.backends.cpu.formats import FORMATS, Format
+from tilewright.backends.cpu import contexts, engine, loops, preloading, tuning
+from tilewright.backends.cpu.formats import FLOAT32, FLOAT64, FORMATS, Format
 from tilewright.backends.cpu.planning.summary import dense_outline, plan_only
 from tilewright.backends.cpu.stencils import replay
 from tilewright.backends.cpu.stencils.driver import take_steps
@@ -29,6 +30,8 @@ def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str]
     for name in dtypes or formats:
         preloading.load_for_any_thread(formats[name], processor, settings.current().isa)
         _plan_common_shapes(formats[name], processor)
+        if formats[name] in (FLOAT32, FLOAT64):
+            _plan_whole_numbers(formats[name], processor)
         done(name)
 
 
@@ -53,3 +56,15 @@ def _plan_common_shapes(format: Format, processor: Processor) -> None:
         plan_only(context, format, dense_outline(format, count, m, k, n, orders))
     for side in _STRASSEN_SIDES if chosen.arithmetic == "fast" else ():
         plan_only(context, format, dense_outline(format, 1, side, side, side))
+
+
+def _plan_whole_numbers(format: Format, processor: Processor) -> None:
+    """Every kind of edge, with the operands in both orders."""
+    isa, context = processor.instruction_set(settings.current().isa), contexts.for_python(settings.current(), processor)
+    if (least := tuning.record(processor, isa).whole_side) == tuning.NEVER:
+        return
+    engine.CHECK_FOR_WHOLE_NUMBERS.load(format, isa)
+    for m, n, orders in itertools.product(range(least, least + 8), range(least, least + 32, 8), ("CCC", "FFC")):
+        outline = dense_outline(format, 1, m, least, n, orders)
+        outline.has_whole_numbers = True
+        plan_only(context, format, outline)

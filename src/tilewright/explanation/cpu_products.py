@@ -119,7 +119,10 @@ def _planned(loop: Loop, format: Format) -> Explanation:
     found, grid, staging, whole = _of_kernel(main.variant, main.is_paired), main.grid, main.staging, main.whole
     threads = min(grid.launch.threads, grid.launch.tasks) * (staging.threads if staging else 1)
     name, why, advice = found.algorithm, found.why, list(cpu.advice_on_settings(main.kernel.isa, threads))
-    if main.is_paired:
+    is_whole = isinstance(main.kernel, Tile) and main.kernel.vectors.integer and not format.integer
+    if is_whole:
+        name, why = "whole numbers", "both operands hold small whole numbers, which are packed as 16-bit integers"
+    elif main.is_paired:
         why += "; tiles that pass the guard pair their terms, and do three steps of k in the time of two"
     elif main.why_unpaired and not gave_up:
         reasons = [
@@ -132,7 +135,7 @@ def _planned(loop: Loop, format: Format) -> Explanation:
         name, why = f"Strassen over {name}", f"the arithmetic is fast, and {counted(main.levels, 'level')} pay; {why}"
     elif gave_up:
         why = "Strassen met a value that is not finite, or lacked memory, so the product is done again, classically"
-    elif _strassen_would_pay(main, loop.problem.shape, format):
+    elif not is_whole and _strassen_would_pay(main, loop.problem.shape, format):
         advice.append('arithmetic="fast" would add Strassen, whose error bound is only norm-wise')
     a, b, c = (order_of(x.row_step, x.column_step, format.size) for x in (whole.a, whole.b, whole.c))
     if Order.SCATTERED in (a, b):

@@ -65,6 +65,7 @@ def sweep(random, mode, dtype):
 PRODUCTS = [
     *itertools.product("?bBhHiIqQefdFD", ["usual", "fitted", "exact"]),
     *itertools.product("fdFD", ["blocks", "fast"]),
+    *itertools.product("fd", ["whole"]),
 ]
 
 
@@ -74,6 +75,8 @@ def test_products(seed, isa_name, dtype, way, tuned, request):
     tuned(**{"depth": 12, "packed_a_bytes": 4096, "l2_fraction": 0.001} if way in ("blocks", "fast") else {})
     if way == "fast":
         tuned(strassen_updates=0, strassen_packing=0)
+    if way == "whole":
+        tuned(whole_side=1)
     if way == "fitted":
         tuned(compile_cycles=1)
     if way == "exact":

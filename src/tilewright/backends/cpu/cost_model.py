@@ -23,7 +23,7 @@ _CACHED_BYTES, _CACHED_RATE, _MEMORY_RATE = 1 << 19, 40, 16
 
 
 class Outline(Record):
-    """A product without its data, which is all that its plan may depend on."""
+    """All that the plan of a product may depend on."""
 
     shape: Shape
     triangle: Value
@@ -32,6 +32,7 @@ class Outline(Record):
     reads_c: Value  # whether beta is other than 0
     has_complex_factors: Value
     is_symmetric: Value  # whether B is A's own transpose, and the whole of C is overwritten
+    has_whole_numbers: Value  # whether the operands are floats that the integer kernels can take
 
     def transposed(self) -> "Outline":
         turned = self.private().update(

@@ -6,17 +6,36 @@ hook in the context does. It finds the shape's plan or makes one, and runs it.
 
 from typing import Any
 
+import numpy as np
+
 from tilewright.backends.cpu.cost_model import SHALLOW, Outline
-from tilewright.backends.cpu.formats import FORMATS, Format
-from tilewright.backends.cpu.kernels import Family, Request, Variant
+from tilewright.backends.cpu.formats import FLOAT32, FLOAT64, FORMATS, Format
+from tilewright.backends.cpu.kernels import Family, Request, Variant, planner
 from tilewright.backends.cpu.planning.cache import find_plan
 from tilewright.backends.cpu.plans import Algorithm, Plan, Work
-from tilewright.backends.cpu.records import WHOLE, Context, Job, Problem, Shape, sign_of
-from tilewright.jit import Value, call, either, pick, return_, routine, select, when
+from tilewright.backends.cpu.records import WHOLE, Context, Job, Operands, Problem, Shape, sign_of
+from tilewright.backends.cpu.tiles import Order
+from tilewright.jit import (
+    Value,
+    Vectors,
+    call,
+    either,
+    loop,
+    minimum,
+    pick,
+    quickly_compiled,
+    return_,
+    routine,
+    select,
+    when,
+)
 from tilewright.jit.outcome import OK, Outcome
 from tilewright.jit.routines import this_routine
 from tilewright.jit.stopwatch import kernel_phase
 from tilewright.machine.instruction_sets import InstructionSet
+
+_GLANCES = 8  # at elements of each operand
+CHECK_FOR_WHOLE_NUMBERS = planner("packed.whole_numbers", "check_operands")
 
 
 @routine
@@ -34,7 +53,10 @@ def gemm(context: Context, problem: Problem) -> Value:
         with tiny:
             _multiply_tiny(request, problem)
         with planned:
-            _multiply_by_plan(request, problem, _outline(problem, has_complex_factors))
+            outline = _outline(problem, has_complex_factors)
+            with when(minimum(shape.m, outline.shape.k, shape.n) >= request.tuning.whole_side):
+                _look_for_whole_numbers(request, outline, operands)
+            _multiply_by_plan(request, problem, outline)
     outcome.poll()  # A caller's loop may be made of brief calls alone.
     return outcome.status
 
@@ -73,12 +95,33 @@ def _outline(problem: Problem, has_complex_factors: Value) -> Outline:
     )
     outline.shape.k = select((operands.alpha != 0) | (operands.alpha_imaginary != 0), shape.k, 0)
     outline.is_symmetric = is_symmetric & ~reads_c & (problem.triangle == WHOLE) & (conjugates_a == conjugates_b)
-    return outline.update(reads_c=reads_c, has_complex_factors=has_complex_factors)
+    return outline.update(reads_c=reads_c, has_complex_factors=has_complex_factors, has_whole_numbers=0)
+
+
+@quickly_compiled
+def _look_for_whole_numbers(request: Request, outline: Outline, operands: Operands) -> None:
+    """A few elements rule out nearly all other data, which so never pays for the full check, nor for compiling it."""
+    shape = outline.shape
+    a, b, _ = shape.matrices(operands, 0)
+    for format in (FLOAT32, FLOAT64):
+        with when((request.format == FORMATS.index(format)) & request.may_compile):
+            for stack in (shape.a, shape.b, shape.c):
+                with when(stack.order(format.size) == Order.SCATTERED):
+                    return_()
+            # A whole number of 15 bits has this many bits to spare in its mantissa.
+            spare_bits, bits = 2 ** (np.finfo(format.name).nmant - 14) - 1, Vectors(format.size, 1, integer=True)
+            with loop(_GLANCES) as number:
+                i, k, j = (side * number // _GLANCES for side in (shape.m, shape.k, shape.n))
+                x, y = (place.to(bits.element)[0] for place in (a.at(i, k), b.at(shape.k - 1 - k, j)))
+                with when(((x | y) & spare_bits) != 0):
+                    return_()
+            CHECK_FOR_WHOLE_NUMBERS.call(request, outline, operands)
 
 
 def _multiply_by_plan(request: Request, problem: Problem, outline: Outline) -> None:
     context, outcome, plan = request.settings, request.outcome, Plan.local()
-    find_plan(request, outline, plan)
+    with when(outcome.running()):
+        find_plan(request, outline, plan)
     with when(outcome.running()):
         with when(context.plan_hook.address != 0):
             call(context.plan_hook, plan, outcome)

@@ -78,6 +78,9 @@ def format_of(character: str) -> Format:
     return next(found)
 
 
+INT16 = format_of("h")
+
+
 @dataclass(frozen=True)
 class Lanes:
     """Vectors of sums, and the way between them and memory of one format."""

@@ -16,6 +16,8 @@ PAIRINGS: tuple[Pairing | None, ...] = (None, "registers", "embedded")
 # Rows, and vectors in a row. Rows are a power of two, which packing's transposes need.
 CLASSICAL_TILES = {"avx512": (8, 2), "avx2": (4, 3), "neon": (8, 3), "generic": (4, 2)}
 PAIRED_TILES = {"avx512": (8, 2), "avx2": (4, 2)}  # a pair needs two rows of B and four more registers
+FOLDED_TILES = {"avx2": (4, 2)}  # For 16-bit integers, whose products wait in a register until they are added.
+NEVER = 2**62  # a side that no product has
 
 
 class Core(NamedTuple):
@@ -26,6 +28,7 @@ class Core(NamedTuple):
     depth: int = 768  # kc at the most: deeper slices update C less often, and make B's block narrower
     packed_a_bytes: int = 16 << 20  # for each thread; B is packed again for every block of A
     direct_side: int = 64  # products with a side this short, or all under five times this, may skip packing
+    whole_side: int = 160  # from sides this long, floats that hold small whole numbers repay checking and converting
     # What the passes over memory of Strassen's first level cost, as a share of the product's time. Fitted on Zen 5.
     strassen_updates: float = 80  # for C, divided by k
     strassen_packing: float = 90  # for A, divided by n, and for B, divided by m
@@ -55,6 +58,7 @@ class Tuning(Record):
     depth: Value
     packed_a_bytes: Value
     direct_side: Value
+    whole_side: Value
     strassen_updates: Real
     strassen_packing: Real
     strassen_levels: Value
@@ -65,6 +69,8 @@ class Tuning(Record):
 def record(processor: Processor, isa: InstructionSet) -> Any:
     """A `Tuning.layout` that lasts. Equal ones are one object, so their address can stand for them."""
     tuned = core(processor)
+    if isa.architecture != "x86_64":  # Only that has kernels for pairs of 16-bit integers.
+        tuned = tuned._replace(whole_side=NEVER)
     pairing, block_bytes = PAIRINGS.index(tuned.paired.get(isa.name)), int(processor.l2_bytes * tuned.l2_fraction)
     return _record(id(_lasting(isa)), pairing, processor.l2_bytes, block_bytes, *tuned[2:])
 

@@ -37,7 +37,9 @@ def _multiply_add(tile: Tile, left: Value, right: Value, total: Value) -> Value:
     if tile.content.fold == 1:
         return fused(left, right, total)
     if "avx512vnni" not in tile.isa.features:
-        return total + assembly("vpmaddwd $2, $1, $0", "=v,v,v", total.type, left, right)
+        # Left to itself, LLVM regroups the adds, and then runs out of registers.
+        products = assembly("vpmaddwd $2, $1, $0", "=v,v,v", total.type, left, right)
+        return assembly("vpaddd $1, $0, $0", "=v,v,0", total.type, products, total)
     # vpdpbusd takes one operand as unsigned, which changes nothing in the low byte that is kept.
     name = "vpdpbusd" if tile.content is Content.QUADS else "vpdpwssd"
     return assembly(f"{name} $2, $1, $0", "=v,v,v,0", total.type, left, right, total)

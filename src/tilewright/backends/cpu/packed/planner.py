@@ -6,11 +6,11 @@ from typing import Any
 from tilewright.backends.cpu import tuning
 from tilewright.backends.cpu.cost_model import Method, Outline, memory_cycles, packing_cycles, real
 from tilewright.backends.cpu.counting import even_size, first_and_last, round_up
-from tilewright.backends.cpu.formats import FLOAT16, Format
+from tilewright.backends.cpu.formats import FLOAT16, INT16, Format
 from tilewright.backends.cpu.grid import share_out
 from tilewright.backends.cpu.kernels import Family, Request, Variant
 from tilewright.backends.cpu.packed import classical, guard, mirror, paired, panel_statistics
-from tilewright.backends.cpu.packed.conversion import pack_converted
+from tilewright.backends.cpu.packed.conversion import pack_converted, pack_whole_numbers
 from tilewright.backends.cpu.packed.driver import multiply_region
 from tilewright.backends.cpu.packed.survey import take_survey
 from tilewright.backends.cpu.packed.update import update
@@ -35,10 +35,13 @@ UNPAIRED = (
 )
 
 
-def tile_of(format: Format, isa: InstructionSet, is_paired: int) -> Tile:
-    """An instruction set that cannot pair has only its classical tile."""
-    mr, vectors = (tuning.PAIRED_TILES if is_paired else {}).get(isa.name, tuning.CLASSICAL_TILES[isa.name])
-    return Tile(isa, format.sum_size, mr, vectors * isa.vector_bytes // format.sum_size, _content(format, isa))
+def tile_of(format: Format, isa: InstructionSet, is_paired: int, is_whole: int = False) -> Tile:
+    """An instruction set that cannot pair has only its classical tile. Whole numbers take that of int16."""
+    format = INT16 if is_whole else format
+    content = _content(format, isa)
+    special = tuning.FOLDED_TILES if content.fold > 1 else tuning.PAIRED_TILES if is_paired else {}
+    mr, vectors = special.get(isa.name, tuning.CLASSICAL_TILES[isa.name])
+    return Tile(isa, format.sum_size, mr, vectors * isa.vector_bytes // format.sum_size, content)
 
 
 def _content(format: Format, isa: InstructionSet) -> Content:
@@ -50,19 +53,22 @@ def _content(format: Format, isa: InstructionSet) -> Content:
 
 
 @quickly_compiled
-def estimate(format: Format, isa: InstructionSet, request: Request, shape: Shape, method: Method) -> None:
+def estimate(
+    format: Format, isa: InstructionSet, is_whole: bool, request: Request, shape: Shape, method: Method
+) -> None:
     """BLIS's way, with both operands packed. A complex row or column counts as two real lines."""
-    tuned, parts, size = request.tuning, format.parts, format.sum_size
+    tiles = [tile_of(format, isa, each, is_whole) for each in (True, False)]
+    tuned, parts, size = request.tuning, format.parts, tiles[0].size
     m, k, n = shape.m * parts, shape.k, shape.n * parts
     is_small = (k < _LEAST_PAIRED_DEPTH) | (minimum(m, n) < _LEAST_PAIRED_SIDE)
     reasons: tuple[Value | bool, ...] = (
         request.settings.arithmetic == ARITHMETICS.index("classical"),
-        format.integer,
+        format.integer or is_whole,
         tuned.pairing == 0,
         is_small,
     )
     why_unpaired = sum(select(applies, 1 << bit, 0) for bit, applies in enumerate(reasons))
-    pairs, tiles = why_unpaired == 0, [tile_of(format, isa, each) for each in (True, False)]
+    pairs = why_unpaired == 0
     mr, nr = (select(pairs, *(getattr(tile, side) for tile in tiles)) for side in ("mr", "nr"))
     lanes, fold = tiles[0].vectors.lanes, tiles[0].content.fold
 
@@ -89,6 +95,7 @@ def estimate(format: Format, isa: InstructionSet, request: Request, shape: Shape
 def lay_out(
     format: Format,
     isa: InstructionSet,
+    is_whole: bool,
     request: Request,
     outline: Outline,
     whole: Shape,
@@ -98,16 +105,17 @@ def lay_out(
 ) -> None:
     """Fill in the plan. If the outline is only a staged block of the product, the edges are those of the `whole`."""
     shape, grid, parts, pairs = outline.shape, plan.grid, format.parts, method.why_unpaired == 0
-    tile, paired_tile = (tile_of(format, isa, each) for each in (False, True))
+    tile, paired_tile = (tile_of(format, isa, each, is_whole) for each in (False, True))
     mr, nr, steps = method.mr * parts, method.nr * parts, method.kc // tile.content.fold
     most_rows = request.tuning.packed_a_bytes // (steps * tile.size + _HEADER_BYTES_A_ROW) // parts
     share_out(format, outline, method, most_rows, threads, grid)
 
     widens = (grid.is_staged != 0) & (format is not format.exact)
     c_order = select(widens, Order.ROWS, shape.c.order(format.size))
-    grid.launch.task = TASK.find(request, pairs, widens, c_order)
+    grid.launch.task = TASK.find(request, pairs, is_whole, widens, c_order)
     plan.update(
-        update_tile=UPDATE.find(request, pairs, widens, c_order, plan.is_in_strassen), why_unpaired=method.why_unpaired
+        update_tile=UPDATE.find(request, pairs, is_whole, widens, c_order, plan.is_in_strassen),
+        why_unpaired=method.why_unpaired,
     )
     with when(pairs):
         grid.launch.prologue = SURVEY.find(request)
@@ -116,7 +124,7 @@ def lay_out(
     for rows in first_and_last(whole.m * parts, mr):
         for columns in first_and_last(whole.n * parts, nr):
             sides = covering_sides(mr, tile.vectors.lanes, rows, columns)
-            plan.kernels.update(**{next(corners): MICRO_KERNEL.find(request, pairing, *sides)})
+            plan.kernels.update(**{next(corners): MICRO_KERNEL.find(request, pairing, is_whole, *sides)})
 
     a_order, b_order = orders(format, shape)
     for is_b, packing, order, width, conjugates in (
@@ -124,7 +132,7 @@ def lay_out(
         (True, plan.b, b_order, nr, outline.conjugates_b),
     ):
         header = select(pairs, panel_statistics.header_bytes(paired_tile.b if is_b else paired_tile.a), CACHE_LINE)
-        packing.update(copy=PACK.find(request, pairs, is_b, order), imaginary_sign=sign_of(conjugates))
+        packing.update(copy=PACK.find(request, pairs, is_whole, is_b, order), imaginary_sign=sign_of(conjugates))
         packing.update(header=header, panel_step=header + round_up(steps * width * tile.size, CACHE_LINE))
     # Neighbouring rows of a column-major A share cache lines and pages, so more of them are packed together.
     plan.rows_at_once = select(a_order == Order.ROWS, method.mr, 256 // tile.size)
@@ -140,18 +148,26 @@ def orders(format: Format, shape: Shape) -> tuple[Value, Value]:
 
 
 @Family
-def TASK(format: Format, isa: InstructionSet, pairs: int, widens: int, order: int) -> Variant:
-    return multiply_region, tile_of(format, isa, pairs), format.exact if widens else format, Order(order)
+def TASK(format: Format, isa: InstructionSet, pairs: int, is_whole: int, widens: int, order: int) -> Variant:
+    return multiply_region, tile_of(format, isa, pairs, is_whole), format.exact if widens else format, Order(order)
 
 
 @Family
-def UPDATE(format: Format, isa: InstructionSet, pairs: int, widens: int, order: int, watching: int) -> Variant:
-    return update, tile_of(format, isa, pairs), format.exact if widens else format, Order(order), bool(watching)
+def UPDATE(
+    format: Format, isa: InstructionSet, pairs: int, is_whole: int, widens: int, order: int, watching: int
+) -> Variant:
+    return (
+        update,
+        tile_of(format, isa, pairs, is_whole),
+        format.exact if widens else format,
+        Order(order),
+        bool(watching),
+    )
 
 
 @Family
-def MICRO_KERNEL(format: Format, isa: InstructionSet, pairing: int, mr: int, nr: int) -> Variant:
-    tile = tile_of(format, isa, pairing)
+def MICRO_KERNEL(format: Format, isa: InstructionSet, pairing: int, is_whole: int, mr: int, nr: int) -> Variant:
+    tile = tile_of(format, isa, pairing, is_whole)
     part = tile.covering(mr, nr)
     if not pairing:
         return classical.multiply_panels, tile, part
@@ -164,9 +180,11 @@ def SURVEY(format: Format, isa: InstructionSet) -> Variant:
 
 
 @Family
-def PACK(format: Format, isa: InstructionSet, pairs: int, is_b: int, order: int) -> Variant:
-    tile = tile_of(format, isa, pairs)
+def PACK(format: Format, isa: InstructionSet, pairs: int, is_whole: int, is_b: int, order: int) -> Variant:
+    tile = tile_of(format, isa, pairs, is_whole)
     panel = tile.b if is_b else tile.a
+    if is_whole:
+        return pack_whole_numbers, panel, format, Order(order)
     if format.part_size < format.sum_size:
         return pack_converted, panel, format, Order(order)
     if format.kind == "c":  # Moving whole complex numbers puts their parts into neighbouring lines.
@@ -180,15 +198,15 @@ def MIRROR(format: Format, isa: InstructionSet) -> Variant:
 
 
 def every_kernel(format: Format, isa: InstructionSet, pairing: int) -> Iterator[tuple[Any, ...]]:
-    """Each family and numbers that `lay_out` can ask for on a CPU with this pairing."""
+    """Each family and numbers that `lay_out` can ask for on a CPU with this pairing, but for whole numbers."""
     yield (MIRROR,)
     for each in {0, 0 if format.integer else pairing}:
         tile, pairs = tile_of(format, isa, each), int(each > 0)
         yield from [(SURVEY,)] * pairs
         outputs = [(0, Order.ROWS), *[(0, Order.COLUMNS)] * (format.size == format.sum_size)]
         for widens, order in outputs + [(1, Order.ROWS)] * (format is not format.exact):
-            yield TASK, pairs, widens, order
-            yield UPDATE, pairs, widens, order, 0
+            yield TASK, pairs, False, widens, order
+            yield UPDATE, pairs, False, widens, order, 0
         for mr in (tile.mr // 2, tile.mr):
-            yield from ((MICRO_KERNEL, each, mr, nr + tile.vectors.lanes) for nr in tile.b.vector_offsets)
-        yield from ((PACK, pairs, is_b, order) for is_b in (0, 1) for order in Order)
+            yield from ((MICRO_KERNEL, each, False, mr, nr + tile.vectors.lanes) for nr in tile.b.vector_offsets)
+        yield from ((PACK, pairs, False, is_b, order) for is_b in (0, 1) for order in Order)

@@ -51,6 +51,8 @@ def update(tile: Tile, format: Format, order: Order, watching: bool, result: Poi
 
     def combine(i: Value, j: Value | int, reads: bool, mask: Value | None = None) -> None:
         sums = [vectors.load(result + (i * format.parts + part) * tile.nr + j) for part in range(format.parts)]
+        if vectors.integer and not format.integer:
+            sums = [sums[0].convert(lanes.sums.type)]
         place, values = target.c.at(i, 0) + j * format.part_size, output.scaled(joined(*sums) if joined else sums[0])
         values = output.added(values, place, mask) if reads else values
         if watching:

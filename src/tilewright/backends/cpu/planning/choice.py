@@ -36,6 +36,7 @@ _MOST_UPDATES = 64  # of an entry of C, each of which rounds; a deeper product i
 OFFER_DIRECT = planner("direct.costs", "offer_methods")
 TAILOR_DIRECT, LAY_OUT_DIRECT = planner("direct.planner", "tailor"), planner("direct.planner", "lay_out")
 PLAN_STAGED, PLAN_STRASSEN = planner("staged.planner", "plan_staged"), planner("strassen.planner", "plan_strassen")
+PLAN_WHOLE_NUMBERS = planner("packed.whole_numbers", "plan_whole_numbers")
 
 
 @quickly_compiled
@@ -44,6 +45,9 @@ def make_plan(format: Format, isa: InstructionSet, request: Request, outline: Ou
     plan.clear()
     _simplify(format, outline)
     if format in (FLOAT32, FLOAT64):
+        with when(outline.has_whole_numbers != 0):
+            PLAN_WHOLE_NUMBERS.call(request, outline, plan)
+            return_()
         with when((request.settings.arithmetic == ARITHMETICS.index("fast")) & request.may_compile):
             PLAN_STRASSEN.call(request, outline, plan)
             with when(plan.main.launch.algorithm == Algorithm.STRASSEN):
@@ -54,7 +58,7 @@ def make_plan(format: Format, isa: InstructionSet, request: Request, outline: Ou
     with when(method.swapped != 0):
         _transpose(outline, as_run)
     pieces, order = _depth_pieces(format, as_run.shape, method), as_run.shape.c.order(format.size)
-    lay_out, writes_c = Variable(packed.lay_out.pointer(format, isa).address), Variable(order == Order.ROWS)
+    lay_out, writes_c = Variable(packed.lay_out.pointer(format, isa, False).address), Variable(order == Order.ROWS)
     with either(method.algorithm == Algorithm.PACKED) as (is_packed, is_direct):
         with is_packed:
             writes_c.set(writes_c | ((order == Order.COLUMNS) & (format.size == format.sum_size)))
@@ -128,7 +132,7 @@ def _cheapest(
     """The method that would be the cheapest if C lay by rows."""
     shape, side = outline.shape, request.tuning.direct_side
     m, k, n = shape.m, shape.k, shape.n
-    packed.estimate(format, isa, request, shape, best)
+    packed.estimate(format, isa, False, request, shape, best)
     with when((minimum(m, k, n) <= side) | (maximum(m, k, n) <= 5 * side)):
         OFFER_DIRECT.call(request, outline, allows_dots, best)
 

@@ -55,9 +55,9 @@ def plan_strassen(format: Format, isa: InstructionSet, request: Request, outline
     m, k, n = shape.m >> levels, shape.k // pieces >> levels, shape.n >> levels
     least, method, inner = outline.private(), Method.local(), strassen.inner
     least.shape.update(count=1, m=m, k=k, n=n)
-    packed.estimate(format, isa, request, least.shape, method)
+    packed.estimate(format, isa, False, request, least.shape, method)
     inner.update(is_in_strassen=1)
-    packed.lay_out(format, isa, request, least, least.shape, method, request.settings.threads, inner)
+    packed.lay_out(format, isa, False, request, least, least.shape, method, request.settings.threads, inner)
     pairs = method.why_unpaired == 0
     for is_b, (packing, order) in enumerate(zip((inner.a, inner.b), packed.orders(format, shape), strict=True)):
         packing.add = PACK_SUM.find(request, pairs, is_b, order)

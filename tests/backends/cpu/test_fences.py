@@ -27,7 +27,7 @@ def placings(random, arrays):
     return (list(map(Fence.place, fences, arrays, orders, itertools.repeat(at_end))) for at_end in (False, True))
 
 
-def multiply(random, dtype):
+def multiply(random, dtype, is_whole):
     """One product, of a kind that one of the methods is for."""
     low, high = [(1, 6), (1, 20), (20, 70), (100, 330)][random.integers(4)]
     m, k, n = random.integers(low, high, 3)
@@ -36,6 +36,8 @@ def multiply(random, dtype):
     a, b = (random.uniform(0.5, 2, (*stack, *shape)).astype(dtype) for shape in ((m, k), (k, n)))
     if dtype == "e":
         a /= 64
+    if is_whole:
+        a, b = np.rint(9 * a), np.rint(9 * b)
     is_symmetric = random.random() < 0.15
     for left, right, out in placings(random, [a, b, np.zeros((*stack, m, m if is_symmetric else n), dtype)]):
         right = left.mT if is_symmetric else right
@@ -83,7 +85,7 @@ def test_products(seed, isa_name, dtype, way, tuned, request):
         request.getfixturevalue("always_hot")
     with tw.config(isa=isa_name, threads=seed % 3 + 1, arithmetic="fast" if way == "fast" else None):
         for _ in range(25 if os.environ.get("ALL_FENCES") else 8):
-            multiply(random, dtype)
+            multiply(random, dtype, is_whole=way == "whole")
 
 
 @pytest.mark.parametrize(

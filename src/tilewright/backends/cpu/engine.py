@@ -6,18 +6,15 @@ hook in the context does. It finds the shape's plan or makes one, and runs it.
 
 from typing import Any
 
-import numpy as np
-
 from tilewright.backends.cpu.cost_model import SHALLOW, Outline
 from tilewright.backends.cpu.formats import FLOAT32, FLOAT64, FORMATS, Format
 from tilewright.backends.cpu.kernels import Family, Request, Variant, planner
 from tilewright.backends.cpu.planning.cache import find_plan
 from tilewright.backends.cpu.plans import Algorithm, Plan, Work
 from tilewright.backends.cpu.records import WHOLE, Context, Job, Operands, Problem, Shape, sign_of
-from tilewright.backends.cpu.tiles import Order
+from tilewright.backends.cpu.tiles import Order, order_of
 from tilewright.jit import (
     Value,
-    Vectors,
     call,
     either,
     loop,
@@ -32,6 +29,7 @@ from tilewright.jit import (
 from tilewright.jit.outcome import OK, Outcome
 from tilewright.jit.routines import this_routine
 from tilewright.jit.stopwatch import kernel_phase
+from tilewright.jit.values import INDEX, INT
 from tilewright.machine.instruction_sets import InstructionSet
 
 _GLANCES = 8  # at elements of each operand
@@ -101,21 +99,20 @@ def _outline(problem: Problem, has_complex_factors: Value) -> Outline:
 @quickly_compiled
 def _look_for_whole_numbers(request: Request, outline: Outline, operands: Operands) -> None:
     """A few elements rule out nearly all other data, which so never pays for the full check, nor for compiling it."""
-    shape = outline.shape
-    a, b, _ = shape.matrices(operands, 0)
-    for format in (FLOAT32, FLOAT64):
-        with when((request.format == FORMATS.index(format)) & request.may_compile):
-            for stack in (shape.a, shape.b, shape.c):
-                with when(stack.order(format.size) == Order.SCATTERED):
-                    return_()
-            # A whole number of 15 bits has this many bits to spare in its mantissa.
-            spare_bits, bits = 2 ** (np.finfo(format.name).nmant - 14) - 1, Vectors(format.size, 1, integer=True)
-            with loop(_GLANCES) as number:
-                i, k, j = (side * number // _GLANCES for side in (shape.m, shape.k, shape.n))
-                x, y = (place.to(bits.element)[0] for place in (a.at(i, k), b.at(shape.k - 1 - k, j)))
-                with when(((x | y) & spare_bits) != 0):
-                    return_()
-            CHECK_FOR_WHOLE_NUMBERS.call(request, outline, operands)
+    shape, is_single = outline.shape, request.format == FORMATS.index(FLOAT32)
+    may_be_whole = (is_single | (request.format == FORMATS.index(FLOAT64))) & request.may_compile
+    for stack in (shape.a, shape.b, shape.c):
+        may_be_whole &= order_of(stack.row_step, stack.column_step, select(is_single, 4, 8)) != Order.SCATTERED
+    with when(~may_be_whole):
+        return_()
+    # A whole number of 15 bits leaves the low 9 bits of a float32 clear, and at least the low 32 of a float64.
+    (a, b, _), low_bits = shape.matrices(operands, 0), select(is_single, 2**9 - 1, -1)
+    with loop(_GLANCES) as number:
+        i, k, j = (side * number // _GLANCES for side in (shape.m, shape.k, shape.n))
+        x, y = (place.to(INT)[0].convert(INDEX) for place in (a.at(i, k), b.at(shape.k - 1 - k, j)))
+        with when(((x | y) & low_bits) != 0):
+            return_()
+    CHECK_FOR_WHOLE_NUMBERS.call(request, outline, operands)
 
 
 def _multiply_by_plan(request: Request, problem: Problem, outline: Outline) -> None:

@@ -27,7 +27,7 @@ class Order(IntEnum):
     SCATTERED = 2
 
 
-def order_of(row_step: Number, column_step: Number, size: int) -> Any:
+def order_of(row_step: Number, column_step: Number, size: Number) -> Any:
     return select(column_step == size, Order.ROWS, select(row_step == size, Order.COLUMNS, Order.SCATTERED))
 
 

@@ -65,6 +65,18 @@ def assert_accurate(a, b):
     return share
 
 
+def assert_accurate_in_short_and_long_chunks(cases, unsurveyed):
+    """The reference takes most of the time, so both lengths share it."""
+    products = []
+    with np.errstate(under="ignore"):
+        for long in (0, 1):
+            unsurveyed(long)
+            products.append([tw.matmul(a, b) for a, b in cases])
+        for (a, b), in_short, in_long in zip(cases, *products, strict=True):
+            *ours, numpys = families.largest_ratios(a, b, in_short, in_long, a.dot(b))
+            assert families.keeps_promise(max(ours), numpys), (ours, numpys)
+
+
 def flags_of(product, a, b):
     raised = []
     with np.errstate(all="call", call=lambda kind, _: raised.append(kind)):
@@ -112,19 +124,19 @@ def test_a_cpu_outside_the_table_runs_classically(tuned):
 
 @pytest.mark.parametrize("name", families.FAMILIES)
 @pytest.mark.parametrize(("dtype", "depths"), [(np.float32, (250, 1050, 2100)), (np.float64, (700,))])
-@pytest.mark.usefixtures("paired")
-def test_every_family_keeps_the_promise(name, dtype, depths):
-    for k in depths:
-        assert_accurate(*families.operands(name, dtype, SIDE, SIDE, k))
+@pytest.mark.usefixtures("surveyed")
+def test_every_family_keeps_the_promise(name, dtype, depths, unsurveyed):
+    cases = [families.operands(name, dtype, SIDE, SIDE, k) for k in depths]
+    assert_accurate_in_short_and_long_chunks(cases, unsurveyed)
 
 
 @pytest.mark.parametrize("family", BORDERLINE)
 @pytest.mark.parametrize(("dtype", "k", "tries"), [(np.float32, 250, 30), (np.float32, 1050, 30), (np.float64, 400, 8)])
-@pytest.mark.usefixtures("paired")
-def test_data_just_inside_the_guard_keeps_the_promise(family, dtype, k, tries):
-    rng = np.random.default_rng(k)
-    for strength in np.linspace(0.02, 1, tries):
-        assert_accurate(*(x.astype(dtype) for x in family(rng, SIDE, SIDE, k, strength)))
+@pytest.mark.usefixtures("surveyed")
+def test_data_just_inside_the_guard_keeps_the_promise(family, dtype, k, tries, unsurveyed):
+    rng, strengths = np.random.default_rng(k), np.linspace(0.02, 1, tries)
+    cases = [[x.astype(dtype) for x in family(rng, SIDE, SIDE, k, strength)] for strength in strengths]
+    assert_accurate_in_short_and_long_chunks(cases, unsurveyed)
 
 
 @pytest.mark.parametrize("family", [f for f in BORDERLINE if f.__name__.startswith(("thin", "opposite", "heavy"))])

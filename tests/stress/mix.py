@@ -1,7 +1,7 @@
 """Mix threads, fork, Ctrl-C, first compiles, `accelerate`, profiles and `explain`: `make test-stress`.
 
-Each round is a new process, so that everything is compiled and imported again under fire. A round fails if a result
-is wrong, if anything but KeyboardInterrupt is raised, or if it crashes or hangs.
+Each round is a new process, so that everything is imported again under fire, and in every other round compiled again.
+A round fails if a result is wrong, if anything but KeyboardInterrupt is raised, or if it crashes or hangs.
 """
 
 import argparse
@@ -31,6 +31,8 @@ def operands(draw):
     m, k, n = (draw.choice([1, 3, 17, 64, 150, 300]) for _ in range(3))
     numbers, dtype = np.random.default_rng(draw.getrandbits(32)), draw.choice("fdDiq")
     a, b = (numbers.integers(-4, 5, shape).astype(dtype) for shape in ((m, k), (k, n)))
+    if dtype in "fd" and draw.random() < 0.5:
+        a /= 2  # Whole numbers take other kernels.
     with BLAS:
         return a, b, a.dot(b)  # The method is never redirected.
 
@@ -140,7 +142,7 @@ def main(seconds, first_seed):
     end, failed = time.monotonic() + seconds, []
     for seed in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count(first_seed)):
         command = ["timeout", str(PATIENCE_SECONDS), sys.executable, __file__, "--round", str(seed)]
-        if status := subprocess.call(command):
+        if status := subprocess.call(command, env=os.environ | ({"TILEWRIGHT_CACHE": "off"} if seed % 2 else {})):
             print(f"round {seed} ended with status {status}", flush=True)
             failed.append(seed)
     print(f"{len(failed)} of {seed + 1 - first_seed} rounds failed")

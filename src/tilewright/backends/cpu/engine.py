@@ -98,7 +98,7 @@ def _outline(problem: Problem, has_complex_factors: Value) -> Outline:
 
 @quickly_compiled
 def _look_for_whole_numbers(request: Request, outline: Outline, operands: Operands) -> None:
-    """A few elements rule out nearly all other data, which so never pays for the full check, nor for compiling it."""
+    """A few elements rule out nearly all other data, so the full check is seldom run or even compiled in vain."""
     shape, is_single = outline.shape, request.format == FORMATS.index(FLOAT32)
     may_be_whole = (is_single | (request.format == FORMATS.index(FLOAT64))) & request.may_compile
     for stack in (shape.a, shape.b, shape.c):

@@ -53,7 +53,7 @@ def pack_whole_numbers(panel: Panel, format: Format, order: Order, block: Block)
     with spans(block.depth, _BUFFERED_STEPS) as (start, steps), spans(block.lines, width) as (first, lines):
         piece = Block.local(source=block.source.starting_at(first, start), lines=lines, depth=steps)
         pack(Panel(panel.isa, format.size, width), order, False, piece.update(panels=buffer, panel_step=0))
-        for offset in panel.vector_offsets:  # An odd last step is joined to this one.
+        for offset in panel.vector_offsets:  # A step of zeros completes the last pair if the depth is odd.
             floats.store(buffer + steps * width + offset, floats.full(0))
         target = panel.elements(block.panels + first // width * block.panel_step) + start // 2 * width
         with loop(steps, step=2) as k:

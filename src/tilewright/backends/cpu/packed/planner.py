@@ -187,7 +187,7 @@ def PACK(format: Format, isa: InstructionSet, pairs: int, is_whole: int, is_b: i
         return pack_whole_numbers, panel, format, Order(order)
     if format.part_size < format.sum_size:
         return pack_converted, panel, format, Order(order)
-    if format.kind == "c":  # Moving whole complex numbers puts their parts into neighbouring lines.
+    if format.kind == "c":  # Moving each complex number as one element puts its parts into neighbouring lines.
         panel = Panel(isa, format.size, panel.width // 2, Content.INTEGER)
     return pack, panel, Order(order), False
 
@@ -198,11 +198,12 @@ def MIRROR(format: Format, isa: InstructionSet) -> Variant:
 
 
 def every_kernel(format: Format, isa: InstructionSet, pairing: int) -> Iterator[tuple[Any, ...]]:
-    """Each family and numbers that `lay_out` can ask for on a CPU with this pairing, but for whole numbers."""
+    """Each family and numbers that `lay_out` can ask for on a CPU with this pairing, unless `is_whole`."""
     yield (MIRROR,)
     for each in {0, 0 if format.integer else pairing}:
         tile, pairs = tile_of(format, isa, each), int(each > 0)
-        yield from [(SURVEY,)] * pairs
+        if pairs:
+            yield (SURVEY,)
         outputs = [(0, Order.ROWS), *[(0, Order.COLUMNS)] * (format.size == format.sum_size)]
         for widens, order in outputs + [(1, Order.ROWS)] * (format is not format.exact):
             yield TASK, pairs, False, widens, order

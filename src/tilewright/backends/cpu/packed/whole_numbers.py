@@ -45,7 +45,7 @@ class _Scan(Record):
     rows: Value
     columns: Value
     rows_in_a_task: Value
-    greatest: Value  # magnitude so far, up to `_TOO_LARGE`
+    greatest: Value  # The greatest magnitude so far, up to `_TOO_LARGE`
 
 
 @routine
@@ -64,9 +64,8 @@ def _scan_rows(lanes: Lanes, scan: _Scan, task: Value) -> None:
 
     with when(scan.place("greatest").atomic_load() < _TOO_LARGE):
         in_vectors = own.columns - own.columns % vectors.lanes
-        with loop(
-            minimum(top + own.rows_in_a_task, own.rows), top, only_while=lambda: vectors.every(fractions == 0)
-        ) as i:
+        bottom = minimum(top + own.rows_in_a_task, own.rows)
+        with loop(bottom, top, only_while=lambda: vectors.every(fractions == 0)) as i:
             with loop(in_vectors, step=vectors.lanes) as j:
                 take(vectors.load(matrix.at(i, 0) + j * size))
             take(vectors.load(matrix.at(i, in_vectors), vectors.first(own.columns - in_vectors)))
@@ -82,14 +81,9 @@ def _greatest(format: Format, isa: InstructionSet, request: Request, scan: _Scan
     count = select(scan.stack.step == 0, 1, count)
     tasks = count * ceil_div(scan.rows, scan.rows_in_a_task)
     threads = threads_for(whole(real(count) * scan.rows * scan.columns / 4), request.settings.threads)
+    lanes = Lanes(isa, format, isa.vector_bytes // format.size)
     with kernel_phase(0, 0):
-        run_tasks(
-            _scan_rows.pointer(Lanes(isa, format, isa.vector_bytes // format.size)),
-            scan.pointer,
-            tasks,
-            threads,
-            request.outcome,
-        )
+        run_tasks(_scan_rows.pointer(lanes), scan.pointer, tasks, threads, request.outcome)
     return scan.greatest
 
 

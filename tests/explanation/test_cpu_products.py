@@ -112,9 +112,9 @@ def test_objections_to_a_pair_of_panels_are_named():
     assert any("guarded" in line for line in found.advice)
 
 
-def test_strassen_is_reported_only_if_it_finishes(tuned):
-    tuned(depth=24, strassen_updates=0, strassen_packing=0)
-    a, b = normal(97, 99), normal(99, 101)
+def test_strassen_is_reported_only_if_it_runs(tuned):
+    tuned(strassen_side=1, leaf_cost=0, memory_cost=0, direct_side=0)
+    a, b = normal(129, 131), normal(131, 133)
     with tw.config(arithmetic="fast"):
         assert tw.explain(a, b).algorithm.startswith("Strassen")
         assert tw.explain(a, b).plans[0] == launched(a, b)[0]

@@ -16,7 +16,6 @@ from tilewright.jit import cache
 from tilewright.machine.processor import Processor
 
 _SHAPES = 1500  # of each format; more of them find few further kernels
-_STRASSEN_SIDES = (3000, 10_000, 20_000)
 
 
 def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str], object]) -> None:
@@ -32,6 +31,8 @@ def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str]
         _plan_common_shapes(formats[name], processor)
         if formats[name] in (FLOAT32, FLOAT64):
             _plan_whole_numbers(formats[name], processor)
+            if settings.current().arithmetic == "fast":
+                _plan_strassen(formats[name], processor)
         done(name)
 
 
@@ -54,8 +55,15 @@ def _plan_common_shapes(format: Format, processor: Processor) -> None:
         count = int(random.choice([1, 1000])) if m * k * n < 10**5 else 1
         orders = "".join(random.choice(["C", "C", "F"], 2)) + "C"
         plan_only(context, format, dense_outline(format, count, m, k, n, orders))
-    for side in _STRASSEN_SIDES if chosen.arithmetic == "fast" else ():
-        plan_only(context, format, dense_outline(format, 1, side, side, side))
+
+
+def _plan_strassen(format: Format, processor: Processor) -> None:
+    isa, context = processor.instruction_set(settings.current().isa), contexts.for_python(settings.current(), processor)
+    engine.CHECK_FOR_STRASSEN.load(format, isa)
+    for levels, orders in itertools.product((1, 2, 3), ("CCC", "FFC")):
+        outline = dense_outline(format, 1, 4096, 4096, 4096, orders)
+        outline.strassen_levels = levels
+        plan_only(context, format, outline)
 
 
 def _plan_whole_numbers(format: Format, processor: Processor) -> None:
@@ -65,6 +73,7 @@ def _plan_whole_numbers(format: Format, processor: Processor) -> None:
         return
     engine.CHECK_FOR_WHOLE_NUMBERS.load(format, isa)
     for m, n, orders in itertools.product(range(least, least + 8), range(least, least + 32, 8), ("CCC", "FFC")):
-        outline = dense_outline(format, 1, m, least, n, orders)
-        outline.has_whole_numbers = True
-        plan_only(context, format, outline)
+        for depth in (least, 10_000):
+            outline = dense_outline(format, 1, m, depth, n, orders)
+            outline.has_whole_numbers, outline.needs_float64_sums = True, format is FLOAT32 and depth > least
+            plan_only(context, format, outline)

@@ -1,6 +1,5 @@
 """A product on the CPU, in words."""
 
-import ctypes
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +17,7 @@ from tilewright.backends.cpu.kernels import Variant
 from tilewright.backends.cpu.packed import verdicts
 from tilewright.backends.cpu.packed.planner import UNPAIRED
 from tilewright.backends.cpu.planning.summary import PlanSummary
-from tilewright.backends.cpu.strassen.planner import levels_that_pay
+from tilewright.backends.cpu.strassen.scheme import levels_that_pay
 from tilewright.backends.cpu.tiles import Order, Tile, order_of
 from tilewright.explanation import cpu
 from tilewright.explanation.dry_run import Loop
@@ -113,7 +112,7 @@ def _of_kernel(variant: Variant, is_paired: bool) -> Explanation:
 
 def _planned(loop: Loop, format: Format) -> Explanation:
     first, *later = loop.plans
-    # After Strassen come the plans for its fringe, unless it gave up and one plan did everything again.
+    # After Strassen come the plans for its fringe, unless it was refused memory and one plan did everything again.
     gave_up = bool(later) and math.prod(_sides(later[0].whole)) >= math.prod(_sides(first.whole))
     main, plans = (later[0], later) if gave_up else (first, loop.plans)
     found, grid, staging, whole = _of_kernel(main.variant, main.is_paired), main.grid, main.staging, main.whole
@@ -124,7 +123,7 @@ def _planned(loop: Loop, format: Format) -> Explanation:
         name, why = "whole numbers", "both operands hold small whole numbers, which are packed as 16-bit integers"
     elif main.is_paired:
         why += "; tiles that pass the guard pair their terms, and do three steps of k in the time of two"
-    elif main.why_unpaired and not gave_up:
+    elif main.why_unpaired:
         reasons = [
             text.format(isa=main.kernel.isa.name) for bit, text in enumerate(UNPAIRED) if main.why_unpaired >> bit & 1
         ]
@@ -133,10 +132,11 @@ def _planned(loop: Loop, format: Format) -> Explanation:
             advice.append('arithmetic="guarded" would pair terms where the data allow')
     if main.levels:
         name, why = f"Strassen over {name}", f"the arithmetic is fast, and {counted(main.levels, 'level')} pay; {why}"
-    elif gave_up:
-        why = "Strassen met a value that is not finite, or lacked memory, so the product is done again, classically"
     elif not is_whole and _strassen_would_pay(main, loop.problem.shape, format):
-        advice.append('arithmetic="fast" would add Strassen, whose error bound is only norm-wise')
+        if settings.current().arithmetic == "fast":
+            why = f"Strassen lacks the memory, or the data are not finite or near overflow; {why}"
+        else:
+            advice.append('arithmetic="fast" would add Strassen, whose error bound is only norm-wise')
     a, b, c = (order_of(x.row_step, x.column_step, format.size) for x in (whole.a, whole.b, whole.c))
     if Order.SCATTERED in (a, b):
         advice.append("an operand is contiguous along neither axis: if you reuse it, apply np.ascontiguousarray once")
@@ -164,12 +164,8 @@ def _sides(shape: Any) -> tuple[int, int, int]:
 def _strassen_would_pay(main: PlanSummary, shape: Any, format: Format) -> bool:
     if format not in (FLOAT32, FLOAT64) or not isinstance(main.kernel, Tile):
         return False
-    tuned, outline = (
-        tuning.record(this_processor(), main.kernel.isa),
-        Outline.layout(shape, is_symmetric=main.mirrors),
-    )
-    levels = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(levels_that_pay.address(format))
-    return bool(levels(ctypes.addressof(tuned), ctypes.addressof(outline)))
+    outline = Outline.layout(shape, is_symmetric=main.mirrors)
+    return bool(levels_that_pay(format, tuning.core(this_processor()), outline))
 
 
 def _own_copies(main: PlanSummary, format: Format) -> Iterator[Copy]:
@@ -183,7 +179,7 @@ def _own_copies(main: PlanSummary, format: Format) -> Iterator[Copy]:
             cause = f"k is cut into {block.count} pieces, which are summed afterwards"
         else:
             cause = "the kernel cannot write the result in its dtype or with its strides"
-        size = math.prod((block.count, block.m, block.n, format.exact.size))
+        size = math.prod((block.count, block.m, block.n, block.c.column_step))
         yield Copy("staging", f"the result passes through a buffer: {cause}", size)
 
 

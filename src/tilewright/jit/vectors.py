@@ -66,6 +66,11 @@ class Vectors:
         else:
             intrinsic("masked.store", VOID, [self.type, ADDRESS], values, target, constant(1, INT), mask)
 
+    def stream(self, target: Pointer, values: Value) -> None:
+        """Store past the caches, at an aligned address. The pool's own atomic operations order it between launches."""
+        store = builder().store(values.ir, target.ir, align=self.size * self.lanes)
+        store.set_metadata("nontemporal", builder().module.add_metadata([INT(1)]))
+
     def broadcast(self, source: Pointer) -> Value:
         """One element of memory in every lane."""
         return self.full(source.to(self.element)[0])

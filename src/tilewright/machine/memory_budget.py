@@ -11,10 +11,15 @@ from tilewright.machine.memory import available_memory
 OVERHEAD = 192 << 20
 
 
+def room_for_arrays() -> int:
+    """Bytes. It is negative if there is no room even for the overhead."""
+    return min([available_memory(), *_room_under_ulimits()]) - OVERHEAD
+
+
 def require_memory(array_bytes: int, job: object) -> None:
-    needed = array_bytes + OVERHEAD
-    if needed > (available := min([available_memory(), *_room_under_ulimits()])):
-        need, have = (Decimal(size) / 2**30 for size in (needed, available))  # a user's sizes can overflow a float
+    if array_bytes > (room := room_for_arrays()):
+        # A user's sizes can overflow a float.
+        need, have = (Decimal(size + OVERHEAD) / 2**30 for size in (array_bytes, room))
         raise MemoryError(f"{job} needs {need:.3g} GiB of memory, but {have:.3g} GiB is available")
 
 

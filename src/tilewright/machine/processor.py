@@ -30,6 +30,7 @@ class Processor(NamedTuple):
     core: str  # LLVM's name for the microarchitecture, such as "znver5"
     instruction_sets: tuple[InstructionSet, ...]  # widest first
     l2_bytes: int  # one hardware thread's share
+    l3_bytes: int
 
     def instruction_set(self, name: str | None) -> InstructionSet:
         """The set with this name, or the widest."""
@@ -40,16 +41,16 @@ class Processor(NamedTuple):
         raise ValueError(f"this CPU ({self.core}) lacks the instruction set {name}; it has {names}")
 
 
-def l2_share(root: Path = ROOT) -> int:
-    """The bytes of L2 cache for each hardware thread that shares it; a modest guess if Linux does not say."""
-    shares = (cache["bytes"] // cache["shared_by"] for cache in hardware.caches(root) if cache["name"].startswith("L2"))
-    return next(shares, 512 * 1024)
+def cache_shares(root: Path = ROOT) -> tuple[int, int]:
+    """The bytes of the L2 and the L3 cache for each hardware thread that shares them; guesses if Linux does not say."""
+    shares = {cache["name"][:2]: cache["bytes"] // cache["shared_by"] for cache in hardware.caches(root)}
+    return shares.get("L2", 512 << 10), shares.get("L3", 4 << 20)
 
 
 @functools.cache
 @interrupts.deferred()
 def this_processor() -> Processor:
-    return Processor(llvm.get_host_cpu_name(), instruction_sets.available(), l2_share())
+    return Processor(llvm.get_host_cpu_name(), instruction_sets.available(), *cache_shares())
 
 
 def named(core: str) -> Processor:
@@ -58,7 +59,7 @@ def named(core: str) -> Processor:
         return this_processor()
     if core not in (known := _NAMED.get(os.uname().machine, {})):
         raise ValueError(f"there is no {os.uname().machine} CPU called {core}; the names are {', '.join(known)}")
-    return Processor(core, instruction_sets.with_features(known[core]), l2_share())
+    return Processor(core, instruction_sets.with_features(known[core]), *cache_shares())
 
 
 def description() -> str:

@@ -76,7 +76,7 @@ def test_products(seed, isa_name, dtype, way, tuned, request):
     random = np.random.default_rng(seed)
     tuned(**{"depth": 12, "packed_a_bytes": 4096, "l2_fraction": 0.001} if way in ("blocks", "fast") else {})
     if way == "fast":
-        tuned(strassen_updates=0, strassen_packing=0)
+        tuned(strassen_side=1, leaf_cost=0, memory_cost=0)
     if way == "whole":
         tuned(whole_side=1)
     if way == "fitted":

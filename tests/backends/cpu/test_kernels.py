@@ -117,6 +117,6 @@ def test_the_micro_kernel_is_vector_multiply_adds_that_seldom_spill(name, size):
 def test_packing_and_edge_kernels_compile_to_vector_code(name, size):
     tile, (register, _, _) = tile_of(name, size), INSTRUCTIONS[name]
     assert re.search(register, multiply_panels.assembly(tile, tile.covering(1, 1)))
-    assert re.search(register, update.assembly(tile, FLOAT32 if size == 4 else FLOAT64, Order.ROWS, False))
+    assert re.search(register, update.assembly(tile, FLOAT32 if size == 4 else FLOAT64, Order.ROWS))
     for order in (Order.ROWS, Order.COLUMNS):
-        assert re.search(register, pack.assembly(tile.b, order, False))
+        assert re.search(register, pack.assembly(tile.b, order))

@@ -9,7 +9,7 @@ from planning import planned
 
 import tilewright as tw
 from tilewright.backends.cpu.formats import FLOAT32, FLOAT64
-from tilewright.machine.processor import l2_share
+from tilewright.machine.processor import cache_shares
 
 SIDES = (1, 1000, 8192, 10**6 + 1, 2**33)
 
@@ -51,14 +51,21 @@ def test_the_block_of_b_follows_the_l2_cache():
         assert chosen.grid.nc >= 4 * chosen.kernel.nr or l2_bytes < 1 << 20  # or A is not prefetched in time
 
 
-def test_a_shared_l2_cache_is_divided_and_a_hidden_one_guessed(tmp_path):
-    assert l2_share(tmp_path) == 512 << 10
+@pytest.mark.parametrize("threads", [1, 128])
+def test_packed_a_stays_in_a_cores_share_of_the_l3_cache(threads):
+    for l3_bytes in (2 << 20, 4 << 20, 12 << 20):
+        grid = planned(FLOAT32, 10**5, 8192, 10**5, threads=threads, l3_bytes=l3_bytes).grid
+        assert l3_bytes / 2 < grid.region_rows * grid.kc * 4 <= l3_bytes
+
+
+def test_a_shared_cache_is_divided_and_a_hidden_one_guessed(tmp_path):
+    assert cache_shares(tmp_path) == (512 << 10, 4 << 20)
     for index, (level, size) in enumerate([(1, "48K"), (2, "4096K"), (3, "32768K")]):
         cache = tmp_path / "sys/devices/system/cpu/cpu0" / f"cache/index{index}"
         cache.mkdir(parents=True)
         for name, text in {"level": level, "size": size, "shared_cpu_map": "00000001,00000001"}.items():
             (cache / name).write_text(f"{text}\n")
-    assert l2_share(tmp_path) == 2 << 20
+    assert cache_shares(tmp_path) == (2 << 20, 16 << 20)
 
 
 def test_tiny_blocks_reach_the_plan(tiny_blocks):

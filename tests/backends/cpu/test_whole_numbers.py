@@ -81,11 +81,22 @@ def test_no_sum_overflows(left, right, fits, tuned):
     assert (tw.matmul(a, b) == -6000 * left * right).all()
 
 
-def test_sums_beyond_float32_are_no_less_accurate_than_numpys():
-    a, b = abs(whole("f", 40, 30000)), abs(whole("f", 30000, 40))
-    assert runs_on_integers(a, b)
-    ours, numpys = (abs(c - exact(a, b)).max() for c in (tw.matmul(a, b), a @ b))
-    assert 0 < ours <= numpys
+@pytest.mark.parametrize(("largest", "k"), [(99, 30_000), (255, 150_000), (1000, 300)])
+def test_sums_beyond_float32_are_rounded_once(largest, k):
+    a, b = abs(whole("f", 40, k, largest=largest)), abs(whole("f", k, 43, largest=largest))
+    for right, order in ((b, "C"), (b, "F"), (a.T, "C")):
+        expected = a.astype("d") @ right
+        assert runs_on_integers(a, right)
+        assert (expected.astype("f") != expected).any()
+        assert np.array_equal(tw.matmul(a, right, np.empty(expected.shape, "f", order)), expected.astype("f"))
+
+
+def test_a_symmetric_result_of_several_buffers_is_rounded_once(tuned):
+    tuned(depth=24)
+    a = abs(whole("f", 2100, 70, largest=3000))
+    with tw.config(threads=1):
+        assert tw.explain(a, a.T).plans[0].grid.shape.m < len(a)
+        assert np.array_equal(tw.matmul(a, a.T), (a.astype("d") @ a.T).astype("f"))
 
 
 @DTYPES

@@ -33,6 +33,8 @@ class Outline(Record):
     has_complex_factors: Value
     is_symmetric: Value  # whether B is A's own transpose, and the whole of C is overwritten
     has_whole_numbers: Value  # whether the operands are floats that the integer kernels can take
+    needs_float64_sums: Value  # whether the sums of those might be too large for the format to hold exactly
+    strassen_levels: Value
 
     def transposed(self) -> "Outline":
         turned = self.private().update(

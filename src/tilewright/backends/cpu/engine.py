@@ -15,6 +15,7 @@ from tilewright.backends.cpu.records import WHOLE, Context, Job, Operands, Probl
 from tilewright.backends.cpu.tiles import Order, order_of
 from tilewright.jit import (
     Value,
+    Variable,
     call,
     either,
     loop,
@@ -31,9 +32,11 @@ from tilewright.jit.routines import this_routine
 from tilewright.jit.stopwatch import kernel_phase
 from tilewright.jit.values import INDEX, INT
 from tilewright.machine.instruction_sets import InstructionSet
+from tilewright.settings import ARITHMETICS
 
 _GLANCES = 8  # at elements of each operand
 CHECK_FOR_WHOLE_NUMBERS = planner("packed.whole_numbers", "check_operands")
+CHECK_FOR_STRASSEN = planner("strassen.planner", "check_operands")
 
 
 @routine
@@ -52,8 +55,9 @@ def gemm(context: Context, problem: Problem) -> Value:
             _multiply_tiny(request, problem)
         with planned:
             outline = _outline(problem, has_complex_factors)
-            with when(minimum(shape.m, outline.shape.k, shape.n) >= request.tuning.whole_side):
-                _look_for_whole_numbers(request, outline, operands)
+            shortest, tuning = minimum(shape.m, outline.shape.k, shape.n), request.tuning
+            with when(shortest >= minimum(tuning.whole_side, tuning.strassen_side)):
+                _look_at_the_data(request, outline, operands, shortest)
             _multiply_by_plan(request, problem, outline)
     outcome.poll()  # A caller's loop may be made of brief calls alone.
     return outcome.status
@@ -93,26 +97,35 @@ def _outline(problem: Problem, has_complex_factors: Value) -> Outline:
     )
     outline.shape.k = select((operands.alpha != 0) | (operands.alpha_imaginary != 0), shape.k, 0)
     outline.is_symmetric = is_symmetric & ~reads_c & (problem.triangle == WHOLE) & (conjugates_a == conjugates_b)
-    return outline.update(reads_c=reads_c, has_complex_factors=has_complex_factors, has_whole_numbers=0)
+    outline.update(has_whole_numbers=0, needs_float64_sums=0, strassen_levels=0)
+    return outline.update(reads_c=reads_c, has_complex_factors=has_complex_factors)
 
 
 @quickly_compiled
-def _look_for_whole_numbers(request: Request, outline: Outline, operands: Operands) -> None:
-    """A few elements rule out nearly all other data, so the full check is seldom run or even compiled in vain."""
+def _look_at_the_data(request: Request, outline: Outline, operands: Operands, shortest: Value) -> None:
+    """Note in the outline whether the integer kernels or Strassen's algorithm are to take a product of real floats."""
     shape, is_single = outline.shape, request.format == FORMATS.index(FLOAT32)
-    may_be_whole = (is_single | (request.format == FORMATS.index(FLOAT64))) & request.may_compile
+    is_suitable = (is_single | (request.format == FORMATS.index(FLOAT64))) & request.may_compile
     for stack in (shape.a, shape.b, shape.c):
-        may_be_whole &= order_of(stack.row_step, stack.column_step, select(is_single, 4, 8)) != Order.SCATTERED
-    with when(~may_be_whole):
+        is_suitable &= order_of(stack.row_step, stack.column_step, select(is_single, 4, 8)) != Order.SCATTERED
+    with when(~is_suitable):
         return_()
+    with when((shortest >= request.tuning.whole_side) & _may_be_whole(shape, operands, is_single)):
+        CHECK_FOR_WHOLE_NUMBERS.call(request, outline, operands)
+    is_fast = request.settings.arithmetic == ARITHMETICS.index("fast")
+    with when(is_fast & (shortest >= request.tuning.strassen_side) & (outline.has_whole_numbers == 0)):
+        CHECK_FOR_STRASSEN.call(request, outline, operands)
+
+
+def _may_be_whole(shape: Shape, operands: Operands, is_single: Value) -> Value:
+    """A few elements rule out nearly all other data, so the full check is seldom run or even compiled in vain."""
     # A whole number of 15 bits leaves the low 9 bits of a float32 clear, and at least the low 32 of a float64.
-    (a, b, _), low_bits = shape.matrices(operands, 0), select(is_single, 2**9 - 1, -1)
-    with loop(_GLANCES) as number:
+    (a, b, _), low_bits, seen = shape.matrices(operands, 0), select(is_single, 2**9 - 1, -1), Variable(0)
+    with loop(_GLANCES, only_while=lambda: seen == 0) as number:
         i, k, j = (side * number // _GLANCES for side in (shape.m, shape.k, shape.n))
         x, y = (place.to(INT)[0].convert(INDEX) for place in (a.at(i, k), b.at(shape.k - 1 - k, j)))
-        with when(((x | y) & low_bits) != 0):
-            return_()
-    CHECK_FOR_WHOLE_NUMBERS.call(request, outline, operands)
+        seen.set((x | y) & low_bits)
+    return seen == 0
 
 
 def _multiply_by_plan(request: Request, problem: Problem, outline: Outline) -> None:

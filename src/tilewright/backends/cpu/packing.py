@@ -5,10 +5,8 @@ is not full repeats its last line. Zeros would do for the result, but 0 * inf wo
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
-from tilewright.backends.cpu.plans import Partner
 from tilewright.backends.cpu.records import Matrix
 from tilewright.backends.cpu.tiles import Order, Panel
 from tilewright.jit import (
@@ -16,7 +14,6 @@ from tilewright.jit import (
     Record,
     Value,
     either,
-    fused,
     interleave,
     loop,
     minimum,
@@ -38,32 +35,18 @@ class Block(Record):
     depth: Value
     panels: Pointer
     panel_step: Value
-    partner: Partner
 
 
 class _Packer:
-    def __init__(self, panel: Panel, adding: bool, block: Block) -> None:
-        self.panel, self.adding, self.block = panel, adding, (block := block.private())
+    def __init__(self, panel: Panel, block: Block) -> None:
+        self.panel, self.block = panel, (block := block.private())
         self.source, self.lines, self.depth = block.source, block.lines, block.depth
-        self.sign = block.partner.sign.convert(self.panel.vectors.element) if self.adding else 1
 
     def pack(self, order: Order) -> None:
         {Order.ROWS: self.transpose_runs, Order.COLUMNS: self.copy_runs, Order.SCATTERED: self.copy_elements}[order]()
 
     def target(self, first_line: Value) -> Pointer:
         return self.panel.elements(self.block.panels + first_line // self.panel.width * self.block.panel_step)
-
-    def read(self, load: Callable[..., Value], place: Pointer, *mask: Value | None) -> Value:
-        if not self.adding:
-            return load(place, *mask)
-        values, others = load(place, *mask), load(place.plus_bytes(self.block.partner.offset), *mask)
-        sign = replace(self.panel.vectors, lanes=values.type.count).full(self.sign)
-        return fused(sign, others, values)
-
-    def prefetch(self, place: Pointer) -> None:
-        place.prefetch()
-        if self.adding:
-            place.plus_bytes(self.block.partner.offset).prefetch()
 
     def line(self, number: Value) -> Pointer:
         return self.source.at(minimum(number, self.lines - 1), 0)
@@ -78,16 +61,16 @@ class _Packer:
                 with full, loop(start + steps, start) as k:
                     run = panel.elements(self.source.at(first, k))
                     for offset in range(0, panel.width * panel.size, CACHE_LINE):
-                        self.prefetch(run.plus_bytes(ahead + offset))
-                    row = {offset: self.read(vectors.load, run + offset) for offset in panel.vector_offsets}
+                        run.plus_bytes(ahead + offset).prefetch()
+                    row = {offset: vectors.load(run + offset) for offset in panel.vector_offsets}
                     for offset, values in row.items():
                         vectors.store(target + k * panel.width + offset, values)
                 with partial, loop(start + steps, start) as k:
                     run = panel.elements(self.source.at(first, k))
-                    last = self.read(vectors.broadcast, run + (lines - 1))
+                    last = vectors.broadcast(run + (lines - 1))
                     with loop(panel.width, step=vectors.lanes) as j:
                         mask = vectors.first(lines - j)
-                        values = select(mask, self.read(vectors.load, run + j, mask), last)
+                        values = select(mask, vectors.load(run + j, mask), last)
                         vectors.store(target + k * panel.width + j, values)
 
     def transpose_runs(self) -> None:
@@ -103,8 +86,8 @@ class _Packer:
             def transpose(k: Value, steps: Value | None = None) -> None:
                 mask = None if steps is None else registers.first(steps)
                 for run in runs:
-                    self.prefetch((run + k).plus_bytes(ahead))
-                for index, values in enumerate(interleave([self.read(registers.load, run + k, mask) for run in runs])):
+                    (run + k).plus_bytes(ahead).prefetch()
+                for index, values in enumerate(interleave([registers.load(run + k, mask) for run in runs])):
                     start = index * max(panel.width, registers.lanes)
                     mask = None if steps is None else registers.first(steps * panel.width - start)
                     registers.store(target + k * panel.width + start, values, mask)
@@ -126,15 +109,15 @@ class _Packer:
             with loop(panel.width, step=group) as offset:
                 lines = [self.line(first + offset + line) for line in range(group)]
                 with loop(stop, strip) as k:
-                    self.prefetch(lines[0] + (k * step + ahead))
+                    (lines[0] + (k * step + ahead)).prefetch()
                     for index, line in enumerate(lines):
-                        single.store(target + k * panel.width + offset + index, self.read(single.load, line + k * step))
+                        single.store(target + k * panel.width + offset + index, single.load(line + k * step))
 
 
 @routine
-def pack(panel: Panel, order: Order, adding: bool, block: Block) -> None:
-    """Fill the block's panels from its source and, if `adding`, its partner."""
-    _Packer(panel, adding, block).pack(order)
+def pack(panel: Panel, order: Order, block: Block) -> None:
+    """Fill the block's panels from its source."""
+    _Packer(panel, block).pack(order)
 
 
 @routine
@@ -142,4 +125,4 @@ def pack_exact(panel: Panel, order: Order, depth: int, steps: tuple[int, int], b
     """The same for blocks of one depth and with known steps, which needs no masks along k and fewer shuffles."""
     block = block.private().update(depth=depth)
     block.source.update(row_step=steps[0], column_step=steps[1])
-    _Packer(panel, False, block).pack(order)
+    _Packer(panel, block).pack(order)

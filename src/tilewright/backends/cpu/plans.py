@@ -74,19 +74,10 @@ class Grid(Record):
         return Region(top, left, minimum(m - top, rows), minimum(n - left, columns), first, stop)
 
 
-class Partner(Record):
-    """A second matrix with the same steps, which Strassen's algorithm adds to an operand as that is packed."""
-
-    offset: Value
-    sign: Real  # 0 if there is none
-
-
 class Packing(Record):
     """How the packed method packs one operand."""
 
     copy: Pointer
-    add: Pointer  # in its place, if there is a partner
-    partner: Partner
     imaginary_sign: Real  # -1 conjugates the operand, when its tiles are added into C
     panel_step: Value
     header: Value  # the bytes before a panel's elements, where the guard keeps their statistics
@@ -113,7 +104,7 @@ class PackedPlan(Record):
     rows_at_once: Value  # of A, that are packed together
     kernels: MicroKernels
     update_tile: Pointer
-    is_in_strassen: Value  # If so, a value in C that is not finite makes the call give up.
+    is_in_strassen: Value  # for the counts of tiles
     whole_rows: Value  # of the product, of which a staged grid covers only a block
     whole_columns: Value
     why_unpaired: Value  # a bit for each of `packed.planner.UNPAIRED` that applies
@@ -194,12 +185,27 @@ class StagedPlan(Record):
     inner: MethodPlan  # whose stack is the pieces of k for one block
 
 
+class Leaves(Record):
+    """The sums of one operand's blocks that Strassen's algorithm multiplies, or for C their products."""
+
+    rows: Value
+    columns: Value
+    stack: Stack
+    lie_by_columns: Value
+    bytes: Value
+    task: Pointer  # of the pass between them and the operand
+
+
 class StrassenPlan(Record):
     launch: Launch
     whole: Shape
     shape: Shape  # of what the levels divide, which may leave a fringe of a few rows, columns and steps of k
     levels: Value
-    inner: PackedPlan  # for the smallest products
+    pass_threads: Value
+    a: Leaves
+    b: Leaves
+    c: Leaves
+    inner: PackedPlan  # for the stack of leaves
 
 
 class AlgorithmPlan(Record, union=True):

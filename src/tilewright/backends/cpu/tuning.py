@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from tilewright.jit import Real, Record, Value
+from tilewright.jit import Record, Value
 from tilewright.jit.symbols import immortal
 from tilewright.machine.instruction_sets import InstructionSet
 from tilewright.machine.processor import Processor
@@ -17,6 +17,7 @@ PAIRINGS: tuple[Pairing | None, ...] = (None, "registers", "embedded")
 CLASSICAL_TILES = {"avx512": (8, 2), "avx2": (4, 3), "neon": (8, 3), "generic": (4, 2)}
 PAIRED_TILES = {"avx512": (8, 2), "avx2": (4, 2)}  # a pair needs two rows of B and four more registers
 FOLDED_TILES = {"avx2": (4, 2)}  # For 16-bit integers, whose products wait in a register until they are added.
+_LEAST_PACKED_A_BYTES = 2 << 20  # With fewer rows than this holds, packing B again costs more than memory does.
 NEVER = 2**62  # a side that no product has
 
 
@@ -26,18 +27,19 @@ class Core(NamedTuple):
     paired: Mapping[str, Pairing] = {}  # the instruction sets on which the paired kernel pays
     l2_fraction: float = 0.45  # for the block of B. A and C pass through too, and pages fill the sets unevenly
     depth: int = 768  # kc at the most: deeper slices update C less often, and make B's block narrower
-    packed_a_bytes: int = 16 << 20  # for each thread; B is packed again for every block of A
+    packed_a_bytes: int = 16 << 20  # for each thread, at the most; B is packed again for every block of A
     direct_side: int = 64  # products with a side this short, or all under five times this, may skip packing
     whole_side: int = 160  # from sides this long, floats that hold small whole numbers repay checking and converting
-    # What the passes over memory of Strassen's first level cost, as a share of the product's time. Fitted on Zen 5.
-    strassen_updates: float = 80  # for C, divided by k
-    strassen_packing: float = 90  # for A, divided by n, and for B, divided by m
-    strassen_levels: int = 3  # at the most
-    strassen_room: int = 16 << 20  # the bytes that its spares may take if C is smaller than this
     compile_cycles: int = 100_000_000  # for one direct kernel
+    strassen_side: int = 1024  # No product with a shorter side gains from Strassen's algorithm.
+    strassen_levels: int = 3  # at the most, since a fourth would break the error bound
+    # Two costs of an element, in multiply-adds, from Zen 5's rates: to pack it for a leaf, and to pass through memory.
+    leaf_cost: float = 22
+    memory_cost: float = 24
 
 
 CORES = {
+    "znver3": Core(leaf_cost=16, memory_cost=12),
     # A broadcast takes a slot in an arithmetic pipe on Zen 4. On Zen 5 it is free, and loads run out instead.
     "znver4": Core(paired={"avx512": "embedded"}),
     "znver5": Core(paired={"avx512": "registers"}, depth=1056, l2_fraction=0.52),
@@ -59,11 +61,8 @@ class Tuning(Record):
     packed_a_bytes: Value
     direct_side: Value
     whole_side: Value
-    strassen_updates: Real
-    strassen_packing: Real
-    strassen_levels: Value
-    strassen_room: Value
     compile_cycles: Value
+    strassen_side: Value
 
 
 def record(processor: Processor, isa: InstructionSet) -> Any:
@@ -71,8 +70,15 @@ def record(processor: Processor, isa: InstructionSet) -> Any:
     tuned = core(processor)
     if isa.architecture != "x86_64":  # Only that has kernels for pairs of 16-bit integers.
         tuned = tuned._replace(whole_side=NEVER)
-    pairing, block_bytes = PAIRINGS.index(tuned.paired.get(isa.name)), int(processor.l2_bytes * tuned.l2_fraction)
-    return _record(id(_lasting(isa)), pairing, processor.l2_bytes, block_bytes, *tuned[2:])
+    values = tuned._asdict() | {
+        "isa": id(_lasting(isa)),
+        "pairing": PAIRINGS.index(tuned.paired.get(isa.name)),
+        "l2_bytes": processor.l2_bytes,
+        "block_bytes": int(processor.l2_bytes * tuned.l2_fraction),
+        # Packed A is read once for every block of B, so on a full server it must stay in this core's share of L3.
+        "packed_a_bytes": min(tuned.packed_a_bytes, max(processor.l3_bytes, _LEAST_PACKED_A_BYTES)),
+    }
+    return _record(*(values[name] for name, _ in Tuning.layout._fields_))
 
 
 @functools.cache

@@ -185,7 +185,7 @@ def KERNEL(format: Format, isa: InstructionSet, widens: int, *variant: int) -> V
 
 @Family
 def PACK(format: Format, isa: InstructionSet, vectors: int, elements: int, order: int) -> Variant:
-    return pack, Panel(isa, format.size, vectors * elements, Content.INTEGER), Order(order), False
+    return pack, Panel(isa, format.size, vectors * elements, Content.INTEGER), Order(order)
 
 
 def portable_kernels(format: Format, isa: InstructionSet) -> Iterator[tuple[Any, ...]]:

@@ -31,7 +31,7 @@ def _rewrite(panel: Panel, format: Format, source: Pointer, target: Pointer) -> 
 @routine
 def pack_converted(panel: Panel, format: Format, order: Order, block: Block) -> None:
     """As `pack`."""
-    pack(Panel(panel.isa, format.size, panel.width, Content.INTEGER), order, False, block)
+    pack(Panel(panel.isa, format.size, panel.width, Content.INTEGER), order, block)
     block, fold, step_bytes = block.private(), panel.content.fold, panel.width * format.size
     groups: Value = (block.depth + (fold - 1)) // fold
     with loop(block.lines, step=panel.width) as first:
@@ -52,7 +52,7 @@ def pack_whole_numbers(panel: Panel, format: Format, order: Order, block: Block)
     buffer = stack_array(floats.element, (_BUFFERED_STEPS + 1) * width)
     with spans(block.depth, _BUFFERED_STEPS) as (start, steps), spans(block.lines, width) as (first, lines):
         piece = Block.local(source=block.source.starting_at(first, start), lines=lines, depth=steps)
-        pack(Panel(panel.isa, format.size, width), order, False, piece.update(panels=buffer, panel_step=0))
+        pack(Panel(panel.isa, format.size, width), order, piece.update(panels=buffer, panel_step=0))
         for offset in panel.vector_offsets:  # A step of zeros completes the last pair if the depth is odd.
             floats.store(buffer + steps * width + offset, floats.full(0))
         target = panel.elements(block.panels + first // width * block.panel_step) + start // 2 * width

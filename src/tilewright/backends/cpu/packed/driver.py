@@ -20,7 +20,6 @@ from tilewright.backends.cpu.plans import PackedPlan, Packing
 from tilewright.backends.cpu.records import LOWER, UPPER, Job, Matrix, columns_in
 from tilewright.backends.cpu.tiles import Order, Tile
 from tilewright.jit import INDEX, Pointer, Value, Variable, call, loop, maximum, minimum, routine, select, when
-from tilewright.jit.outcome import GAVE_UP
 from tilewright.jit.scratch import scratch
 from tilewright.jit.system import CACHE_LINE
 
@@ -30,8 +29,7 @@ Span = tuple[Value, Value]  # a start and a stop
 def pack_panels(packing: Packing, width: int, source: Matrix, lines: Value, depth: Value, panels: Pointer) -> None:
     """Each panel takes `width` rows of the source."""
     block = Block.local(source=source, lines=lines, depth=depth, panels=panels, panel_step=packing.panel_step)
-    block.update(partner=packing.partner)
-    call(Pointer.at(select(packing.partner.sign == 0, packing.copy.address, packing.add.address)), block)
+    call(packing.copy, block)
     with loop(lines, step=width) as line:
         panel_statistics.forget(panels + line // width * packing.panel_step)
 
@@ -116,8 +114,7 @@ class _Loops:
                 with when(job.verdicts.address != 0):
                     (job.verdicts.to(INDEX) + verdict).atomic("add", 1)
                 self.tiles.add(1)
-                with when(call(plan.update_tile, self.workspace, target, returns=INDEX) != 0):
-                    job.outcome.fail(GAVE_UP)
+                call(plan.update_tile, self.workspace, target)
                 panels.update(b=panels.b + plan.b.panel_step, upcoming=panels.upcoming + fetched)
 
     def prefetch(self, corner: Pointer, c: Matrix) -> None:

@@ -1,12 +1,13 @@
 """Plan the packed method: its tile, its blocks and its cost, and then the kernels that it needs."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import Any
 
 from tilewright.backends.cpu import tuning
 from tilewright.backends.cpu.cost_model import Method, Outline, memory_cycles, packing_cycles, real
 from tilewright.backends.cpu.counting import even_size, first_and_last, round_up
-from tilewright.backends.cpu.formats import FLOAT16, INT16, Format
+from tilewright.backends.cpu.formats import FLOAT16, FLOAT64, INT16, Format
 from tilewright.backends.cpu.grid import share_out
 from tilewright.backends.cpu.kernels import Family, Request, Variant
 from tilewright.backends.cpu.packed import classical, guard, mirror, paired, panel_statistics
@@ -35,13 +36,31 @@ UNPAIRED = (
 )
 
 
-def tile_of(format: Format, isa: InstructionSet, is_paired: int, is_whole: int = False) -> Tile:
-    """An instruction set that cannot pair has only its classical tile. Whole numbers take that of int16."""
-    format = INT16 if is_whole else format
+class Terms(IntEnum):
+    """How the micro-kernel takes the terms of a sum."""
+
+    CLASSICAL = 0
+    PAIRED = 1
+    WHOLE = 2  # as 16-bit integers, from floats
+
+
+def tile_of(format: Format, isa: InstructionSet, terms: int) -> Tile:
+    """An instruction set that cannot pair has only its classical tile."""
+    format = INT16 if terms == Terms.WHOLE else format
     content = _content(format, isa)
-    special = tuning.FOLDED_TILES if content.fold > 1 else tuning.PAIRED_TILES if is_paired else {}
+    special = tuning.FOLDED_TILES if content.fold > 1 else tuning.PAIRED_TILES if terms == Terms.PAIRED else {}
     mr, vectors = special.get(isa.name, tuning.CLASSICAL_TILES[isa.name])
     return Tile(isa, format.sum_size, mr, vectors * isa.vector_bytes // format.sum_size, content)
+
+
+def _tiles(format: Format, isa: InstructionSet, is_whole: bool) -> list[Tile]:
+    """The one that pairs, and the one that does not."""
+    return [tile_of(format, isa, Terms.WHOLE if is_whole else terms) for terms in (Terms.PAIRED, Terms.CLASSICAL)]
+
+
+def _output(format: Format, terms: int, widens: int) -> Format:
+    """A staging buffer holds sums that have not been rounded to the format."""
+    return format if not widens else FLOAT64 if terms == Terms.WHOLE else format.exact
 
 
 def _content(format: Format, isa: InstructionSet) -> Content:
@@ -57,7 +76,7 @@ def estimate(
     format: Format, isa: InstructionSet, is_whole: bool, request: Request, shape: Shape, method: Method
 ) -> None:
     """BLIS's way, with both operands packed. A complex row or column counts as two real lines."""
-    tiles = [tile_of(format, isa, each, is_whole) for each in (True, False)]
+    tiles = _tiles(format, isa, is_whole)
     tuned, parts, size = request.tuning, format.parts, tiles[0].size
     m, k, n = shape.m * parts, shape.k, shape.n * parts
     is_small = (k < _LEAST_PAIRED_DEPTH) | (minimum(m, n) < _LEAST_PAIRED_SIDE)
@@ -105,18 +124,16 @@ def lay_out(
 ) -> None:
     """Fill in the plan. If the outline is only a staged block of the product, the edges are those of the `whole`."""
     shape, grid, parts, pairs = outline.shape, plan.grid, format.parts, method.why_unpaired == 0
-    tile, paired_tile = (tile_of(format, isa, each, is_whole) for each in (False, True))
+    paired_tile, tile = _tiles(format, isa, is_whole)
+    terms = Terms.WHOLE if is_whole else select(pairs, Terms.PAIRED, Terms.CLASSICAL)
     mr, nr, steps = method.mr * parts, method.nr * parts, method.kc // tile.content.fold
     most_rows = request.tuning.packed_a_bytes // (steps * tile.size + _HEADER_BYTES_A_ROW) // parts
     share_out(format, outline, method, most_rows, threads, grid)
 
-    widens = (grid.is_staged != 0) & (format is not format.exact)
+    widens = (grid.is_staged != 0) & (is_whole or format is not format.exact)
     c_order = select(widens, Order.ROWS, shape.c.order(format.size))
-    grid.launch.task = TASK.find(request, pairs, is_whole, widens, c_order)
-    plan.update(
-        update_tile=UPDATE.find(request, pairs, is_whole, widens, c_order, plan.is_in_strassen),
-        why_unpaired=method.why_unpaired,
-    )
+    grid.launch.task = TASK.find(request, terms, widens, c_order)
+    plan.update(update_tile=UPDATE.find(request, terms, widens, c_order), why_unpaired=method.why_unpaired)
     with when(pairs):
         grid.launch.prologue = SURVEY.find(request)
     plan.update(whole_rows=whole.m, whole_columns=whole.n)
@@ -124,7 +141,7 @@ def lay_out(
     for rows in first_and_last(whole.m * parts, mr):
         for columns in first_and_last(whole.n * parts, nr):
             sides = covering_sides(mr, tile.vectors.lanes, rows, columns)
-            plan.kernels.update(**{next(corners): MICRO_KERNEL.find(request, pairing, is_whole, *sides)})
+            plan.kernels.update(**{next(corners): MICRO_KERNEL.find(request, terms, pairing, *sides)})
 
     a_order, b_order = orders(format, shape)
     for is_b, packing, order, width, conjugates in (
@@ -132,7 +149,7 @@ def lay_out(
         (True, plan.b, b_order, nr, outline.conjugates_b),
     ):
         header = select(pairs, panel_statistics.header_bytes(paired_tile.b if is_b else paired_tile.a), CACHE_LINE)
-        packing.update(copy=PACK.find(request, pairs, is_whole, is_b, order), imaginary_sign=sign_of(conjugates))
+        packing.update(copy=PACK.find(request, terms, is_b, order), imaginary_sign=sign_of(conjugates))
         packing.update(header=header, panel_step=header + round_up(steps * width * tile.size, CACHE_LINE))
     # Neighbouring rows of a column-major A share cache lines and pages, so more of them are packed together.
     plan.rows_at_once = select(a_order == Order.ROWS, method.mr, 256 // tile.size)
@@ -148,26 +165,18 @@ def orders(format: Format, shape: Shape) -> tuple[Value, Value]:
 
 
 @Family
-def TASK(format: Format, isa: InstructionSet, pairs: int, is_whole: int, widens: int, order: int) -> Variant:
-    return multiply_region, tile_of(format, isa, pairs, is_whole), format.exact if widens else format, Order(order)
+def TASK(format: Format, isa: InstructionSet, terms: int, widens: int, order: int) -> Variant:
+    return multiply_region, tile_of(format, isa, terms), _output(format, terms, widens), Order(order)
 
 
 @Family
-def UPDATE(
-    format: Format, isa: InstructionSet, pairs: int, is_whole: int, widens: int, order: int, watching: int
-) -> Variant:
-    return (
-        update,
-        tile_of(format, isa, pairs, is_whole),
-        format.exact if widens else format,
-        Order(order),
-        bool(watching),
-    )
+def UPDATE(format: Format, isa: InstructionSet, terms: int, widens: int, order: int) -> Variant:
+    return update, tile_of(format, isa, terms), _output(format, terms, widens), Order(order)
 
 
 @Family
-def MICRO_KERNEL(format: Format, isa: InstructionSet, pairing: int, is_whole: int, mr: int, nr: int) -> Variant:
-    tile = tile_of(format, isa, pairing, is_whole)
+def MICRO_KERNEL(format: Format, isa: InstructionSet, terms: int, pairing: int, mr: int, nr: int) -> Variant:
+    tile = tile_of(format, isa, terms)
     part = tile.covering(mr, nr)
     if not pairing:
         return classical.multiply_panels, tile, part
@@ -176,20 +185,20 @@ def MICRO_KERNEL(format: Format, isa: InstructionSet, pairing: int, is_whole: in
 
 @Family
 def SURVEY(format: Format, isa: InstructionSet) -> Variant:
-    return take_survey, tile_of(format, isa, True), format
+    return take_survey, tile_of(format, isa, Terms.PAIRED), format
 
 
 @Family
-def PACK(format: Format, isa: InstructionSet, pairs: int, is_whole: int, is_b: int, order: int) -> Variant:
-    tile = tile_of(format, isa, pairs, is_whole)
+def PACK(format: Format, isa: InstructionSet, terms: int, is_b: int, order: int) -> Variant:
+    tile = tile_of(format, isa, terms)
     panel = tile.b if is_b else tile.a
-    if is_whole:
+    if terms == Terms.WHOLE:
         return pack_whole_numbers, panel, format, Order(order)
     if format.part_size < format.sum_size:
         return pack_converted, panel, format, Order(order)
     if format.kind == "c":  # Moving each complex number as one element puts its parts into neighbouring lines.
         panel = Panel(isa, format.size, panel.width // 2, Content.INTEGER)
-    return pack, panel, Order(order), False
+    return pack, panel, Order(order)
 
 
 @Family
@@ -201,13 +210,14 @@ def every_kernel(format: Format, isa: InstructionSet, pairing: int) -> Iterator[
     """Each family and numbers that `lay_out` can ask for on a CPU with this pairing, unless `is_whole`."""
     yield (MIRROR,)
     for each in {0, 0 if format.integer else pairing}:
-        tile, pairs = tile_of(format, isa, each), int(each > 0)
-        if pairs:
+        terms = Terms.PAIRED if each else Terms.CLASSICAL
+        tile = tile_of(format, isa, terms)
+        if each:
             yield (SURVEY,)
         outputs = [(0, Order.ROWS), *[(0, Order.COLUMNS)] * (format.size == format.sum_size)]
         for widens, order in outputs + [(1, Order.ROWS)] * (format is not format.exact):
-            yield TASK, pairs, False, widens, order
-            yield UPDATE, pairs, False, widens, order, 0
+            yield TASK, terms, widens, order
+            yield UPDATE, terms, widens, order
         for mr in (tile.mr // 2, tile.mr):
-            yield from ((MICRO_KERNEL, each, False, mr, nr + tile.vectors.lanes) for nr in tile.b.vector_offsets)
-        yield from ((PACK, pairs, False, is_b, order) for is_b in (0, 1) for order in Order)
+            yield from ((MICRO_KERNEL, terms, each, mr, nr + tile.vectors.lanes) for nr in tile.b.vector_offsets)
+        yield from ((PACK, terms, is_b, order) for is_b in (0, 1) for order in Order)

@@ -4,20 +4,7 @@ from tilewright.backends.cpu.formats import ComplexSums, Format, Lanes, Output
 from tilewright.backends.cpu.packing import Block, pack
 from tilewright.backends.cpu.records import Matrix
 from tilewright.backends.cpu.tiles import Order, Tile
-from tilewright.jit import (
-    Pointer,
-    Real,
-    Record,
-    Value,
-    Variable,
-    constant,
-    either,
-    loop,
-    minimum,
-    routine,
-    select,
-    stack_array,
-)
+from tilewright.jit import Pointer, Real, Record, Value, either, loop, minimum, routine, stack_array
 
 
 class Target(Record):
@@ -37,8 +24,8 @@ class Target(Record):
 
 
 @routine
-def update(tile: Tile, format: Format, order: Order, watching: bool, result: Pointer, target: Target) -> Value:
-    """`order` is ROWS or COLUMNS. Returns 1 if it is `watching` and wrote a value that is not finite, else 0."""
+def update(tile: Tile, format: Format, order: Order, result: Pointer, target: Target) -> None:
+    """`order` is ROWS or COLUMNS."""
     target = target.private()
     if order is Order.COLUMNS:
         result, tile = _transposed(tile, result, target.rows), tile.transposed
@@ -46,7 +33,7 @@ def update(tile: Tile, format: Format, order: Order, watching: bool, result: Poi
         target.update(start=1 - target.stop, stop=1 - target.start)
     vectors, result, lanes = tile.vectors, tile.b.elements(result), Lanes(tile.isa, format, tile.vectors.lanes)
     imaginary = (target.alpha_imaginary, target.beta_imaginary) if format.kind == "c" else None
-    output, poison = Output(lanes, target.alpha, target.beta, imaginary), Variable(vectors.full(0))
+    output = Output(lanes, target.alpha, target.beta, imaginary)
     joined = ComplexSums(vectors, target.a_sign, target.b_sign) if format.kind == "c" else None
 
     def combine(i: Value, j: Value | int, reads: bool, mask: Value | None = None) -> None:
@@ -54,10 +41,7 @@ def update(tile: Tile, format: Format, order: Order, watching: bool, result: Poi
         if vectors.integer and not format.integer:
             sums = [sums[0].convert(lanes.sums.type)]
         place, values = target.c.at(i, 0) + j * format.part_size, output.scaled(joined(*sums) if joined else sums[0])
-        values = output.added(values, place, mask) if reads else values
-        if watching:
-            poison.add(values - values if mask is None else select(mask, values - values, 0))
-        lanes.store(place, values, mask)
+        lanes.store(place, output.added(values, place, mask) if reads else values, mask)
 
     is_whole = (target.columns == tile.nr) & (target.start + tile.mr <= format.parts) & (target.stop >= tile.nr)
     with either(output.reads) as branches:
@@ -72,7 +56,6 @@ def update(tile: Tile, format: Format, order: Order, watching: bool, result: Poi
                         minimum(target.stop + i * format.parts, target.columns),
                     )
                     combine(i, j, reads, vectors.first(stop - j) & ~vectors.first(start - j))
-    return select(vectors.every(poison == 0), 0, 1) if watching else constant(0)
 
 
 def _transposed(tile: Tile, result: Pointer, rows: Value) -> Pointer:
@@ -80,5 +63,5 @@ def _transposed(tile: Tile, result: Pointer, rows: Value) -> Pointer:
     transposed = stack_array(tile.vectors.element, tile.mr * tile.nr)
     source = Matrix.local(data=result, row_step=tile.nr * tile.size, column_step=tile.size)
     block = Block.local(source=source, lines=rows, depth=tile.nr, panels=transposed, panel_step=0)
-    pack(tile.a, Order.ROWS, False, block)
+    pack(tile.a, Order.ROWS, block)
     return transposed

@@ -27,7 +27,6 @@ from tilewright.jit import (
 )
 from tilewright.jit.values import floor_power_of_two
 from tilewright.machine.instruction_sets import InstructionSet
-from tilewright.settings import ARITHMETICS
 
 _PIECES_BYTES = 4 << 20  # for the buffers of a deep product's pieces
 _MOST_UPDATES = 64  # of an entry of C, each of which rounds; a deeper product is cut into pieces
@@ -45,12 +44,12 @@ def make_plan(format: Format, isa: InstructionSet, request: Request, outline: Ou
     plan.clear()
     _simplify(format, outline)
     if format in (FLOAT32, FLOAT64):
-        with when(outline.has_whole_numbers != 0):
-            PLAN_WHOLE_NUMBERS.call(request, outline, plan)
-            return_()
-        with when((request.settings.arithmetic == ARITHMETICS.index("fast")) & request.may_compile):
-            PLAN_STRASSEN.call(request, outline, plan)
-            with when(plan.main.launch.algorithm == Algorithm.STRASSEN):
+        for is_chosen, family in (
+            (outline.has_whole_numbers, PLAN_WHOLE_NUMBERS),
+            (outline.strassen_levels, PLAN_STRASSEN),
+        ):
+            with when(is_chosen != 0):
+                family.call(request, outline, plan)
                 return_()
 
     method, as_run = Method.local(), outline.private()

@@ -1,15 +1,28 @@
 """Run a product into a buffer first, a block of C at a time, and then add the buffer into C.
 
 That serves whatever the kernels cannot write: a C with awkward strides, a direct kernel's complex factors or triangle,
-and float16, which must be rounded only once. It also serves deep products: pieces of k go into buffers of their own,
-as a stack that the threads share out, and are then summed in a fixed order, in float64.
+and float16 or whole numbers, which must be rounded only once. It also serves deep products: pieces of k go into
+buffers of their own, as a stack that the threads share out, and are then summed in a fixed order, in float64.
 """
 
 from tilewright.backends.cpu.counting import ceil_div
-from tilewright.backends.cpu.formats import Lanes, Output
+from tilewright.backends.cpu.formats import Format, Lanes, Output
 from tilewright.backends.cpu.plans import StagedPlan
 from tilewright.backends.cpu.records import LOWER, UPPER, Job, Matrix, Operands, Shape, columns_in
-from tilewright.jit import Pointer, Record, Value, Variable, Vectors, loop, maximum, minimum, routine, select, spans
+from tilewright.jit import (
+    Pointer,
+    Record,
+    Value,
+    Variable,
+    Vectors,
+    loop,
+    maximum,
+    minimum,
+    routine,
+    select,
+    spans,
+    when,
+)
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.scratch import scratch
 
@@ -29,12 +42,12 @@ class _Block(Record):
 
 
 @routine
-def finish(lanes: Lanes, block: _Block, task: Value) -> None:
+def finish(lanes: Lanes, buffered: Format, block: _Block, task: Value) -> None:
     """The pool's task: a few rows. With more than one element in `lanes`, the rows of C must be runs."""
     block = block.private()
     shape, c, factors, format, parts = block.shape, block.c, block.factors, lanes.format, lanes.format.parts
     staged, wide = (
-        Lanes(lanes.isa, format.exact, lanes.count),
+        Lanes(lanes.isa, buffered, lanes.count),
         lanes.sums if format.integer else Vectors(8, lanes.count),
     )
     imaginary = (factors.alpha_imaginary, factors.beta_imaginary) if format.kind == "c" else None
@@ -70,6 +83,7 @@ def multiply_staged(job: Job, number: Value) -> None:
         with (
             spans(plan.shape.m, largest.m, outcome.running) as (i, rows),
             spans(plan.shape.n, largest.n) as (j, columns),
+            when(((plan.triangle != UPPER) | (j + columns > i)) & ((plan.triangle != LOWER) | (i + rows > j))),
         ):
             inner.operands.update(
                 a=a.at(i, 0), b=b.at(0, j), c=buffers, alpha=1, beta=0, alpha_imaginary=0, beta_imaginary=0

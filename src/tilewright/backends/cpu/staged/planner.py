@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright.backends.cpu.cost_model import Method, Outline, real, threads_for, total_cycles, whole
 from tilewright.backends.cpu.counting import ceil_div, even_size, round_up
-from tilewright.backends.cpu.formats import Format, Lanes
+from tilewright.backends.cpu.formats import FLOAT64, Format, Lanes
 from tilewright.backends.cpu.kernels import Family, Request, Variant
 from tilewright.backends.cpu.plans import Algorithm, Plan
 from tilewright.backends.cpu.records import WHOLE
@@ -31,7 +31,8 @@ def plan_staged(
     plan: Plan,
 ) -> None:
     """`lay_out` is the routine that fills in the method's own record, and k is cut into at most `pieces`."""
-    shape, staged, size, threads = outline.shape, plan.main.staged, format.exact.size, request.settings.threads
+    shape, staged, threads = outline.shape, plan.main.staged, request.settings.threads
+    size = select(outline.needs_float64_sums != 0, FLOAT64.size, format.exact.size)
     count, m, k, n = shape.count, shape.m, shape.k, shape.n
     # Each thread of a stack has its own buffer. One shared by all may be as large as several of those.
     outer = select(count >= 4 * threads, threads_for(total_cycles(format, shape, method, count), threads), 1)
@@ -59,14 +60,17 @@ def plan_staged(
     staged.update(
         shape=shape, triangle=outline.triangle, finish_threads=threads_for(rows * columns * pieces // 2, inner_threads)
     )
-    staged.finish = FINISH.find(request, (shape.c.order(format.size) == Order.ROWS) & (n > 1))
+    staged.finish = FINISH.find(
+        request, (shape.c.order(format.size) == Order.ROWS) & (n > 1), outline.needs_float64_sums
+    )
     plan.busiest.update(tasks=select(outer > 1, count, grid.launch.tasks), threads=maximum(outer, grid.launch.threads))
 
 
 @Family
-def FINISH(format: Format, isa: InstructionSet, has_runs: int) -> Variant:
-    return finish, Lanes(isa, format, isa.vector_bytes // format.sum_size if has_runs else format.parts)
+def FINISH(format: Format, isa: InstructionSet, has_runs: int, from_float64: int) -> Variant:
+    lanes = Lanes(isa, format, isa.vector_bytes // format.sum_size if has_runs else format.parts)
+    return finish, lanes, FLOAT64 if from_float64 else format.exact
 
 
 def every_kernel() -> Iterator[tuple[Any, ...]]:
-    yield from ((FINISH, 0), (FINISH, 1))
+    yield from ((FINISH, 0, 0), (FINISH, 1, 0))

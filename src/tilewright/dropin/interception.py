@@ -25,7 +25,7 @@ from tilewright.jit import (
     stack_array,
     when,
 )
-from tilewright.jit.interpreter import scoped_settings
+from tilewright.jit.interpreter import scoped_settings, wants_originals
 from tilewright.jit.stopwatch import is_watched
 from tilewright.jit.symbols import immortal, python_object, shared_memory
 from tilewright.jit.system import c_call
@@ -138,7 +138,7 @@ def _enter(target: Pointer, arguments: Pointer, count: Value, names: Pointer) ->
 
     with when(scoped_settings() != gate.approved):
         consult(gate.check)
-    with when((result == undecided) & (gate.wants.address != 0)):
+    with when((result == undecided) & (gate.wants.address != 0) & ~wants_originals()):
         with when(call(gate.wants, arguments, count & _COUNT_BITS, returns=INDEX) != 0):
             consult(gate.answer)
     with when(result == undecided):

@@ -26,7 +26,7 @@ from tilewright.jit.values import (
     select,
     stack_array,
 )
-from tilewright.jit.vectors import Vectors, every_lane, interleave, shuffle
+from tilewright.jit.vectors import Vectors, every_lane, fence, interleave, shuffle
 
 __all__ = [
     "BYTE",
@@ -46,6 +46,7 @@ __all__ = [
     "constant",
     "either",
     "every_lane",
+    "fence",
     "float_type",
     "fused",
     "interleave",

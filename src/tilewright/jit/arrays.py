@@ -50,11 +50,6 @@ class Array(Record):
         return self.strides.to(INDEX)[axis]
 
 
-def fence() -> None:
-    """Let other threads see streamed stores before any later one."""
-    builder().fence("seq_cst")
-
-
 @dataclass(frozen=True)
 class Elements(Vectors):
     """Vectors of a NumPy dtype."""
@@ -68,11 +63,6 @@ class Elements(Vectors):
 
     def as_floats(self, values: Value, kind: Type) -> Value:
         return values.convert(kind) if self.signed else Value(builder().uitofp(values.ir, kind))
-
-    def stream(self, target: Pointer, values: Value) -> None:
-        """Store a vector, aligned to its size, without reading its line into the caches. `fence` must follow."""
-        store = builder().store(values.ir, target.ir, align=self.size * self.lanes)
-        store.set_metadata("nontemporal", builder().module.add_metadata([INT(1)]))
 
     def gather(self, addresses: Value, mask: Value) -> Value:
         others = constant(0, self.type)

@@ -17,6 +17,7 @@ from tilewright.jit.routines import quickly_compiled, routine
 from tilewright.jit.symbols import python_object, shared_memory
 from tilewright.jit.system import c_call, float_flags_dropped, nanoseconds
 from tilewright.jit.values import INDEX, INT, Pointer, Value, Variable, constant, stack_array
+from tilewright.measure import originals
 
 _POLL_NANOSECONDS = 100_000_000  # taking the GIL from a busy thread costs 5 ms
 
@@ -29,6 +30,7 @@ class _Signals(Record):
 _signals = _Signals.layout()
 _SIGNALS = shared_memory("signals", _signals)
 _LIVE_BLOCKS, _SCOPED = shared_memory("live_blocks", settings.live_blocks), python_object("scoped", settings.scoped)
+_ORIGINALS_KEY = shared_memory("originals_key", originals.key)
 
 
 def _note_main_thread() -> None:
@@ -80,6 +82,11 @@ def scoped_settings() -> Value:
         c_call("PyContextVar_Get", _SCOPED.pointer, 0, found)
         c_call("Py_DecRef", found[0])
     return found[0]
+
+
+def wants_originals() -> Value:
+    """Whether this thread is in an `originals` block."""
+    return c_call("pthread_getspecific", _ORIGINALS_KEY.pointer.to(INT)[0], returns=INDEX) != 0
 
 
 def call_python(function: Pointer, *numbers: Value) -> Value:

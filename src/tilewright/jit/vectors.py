@@ -67,7 +67,7 @@ class Vectors:
             intrinsic("masked.store", VOID, [self.type, ADDRESS], values, target, constant(1, INT), mask)
 
     def stream(self, target: Pointer, values: Value) -> None:
-        """Store past the caches, at an aligned address. The pool's own atomic operations order it between launches."""
+        """Store a vector, aligned to its size, without reading its line into the caches. `fence` must follow."""
         store = builder().store(values.ir, target.ir, align=self.size * self.lanes)
         store.set_metadata("nontemporal", builder().module.add_metadata([INT(1)]))
 
@@ -83,6 +83,11 @@ class Vectors:
     def every(self, mask: Value) -> Value:
         """Whether `mask` holds in all lanes."""
         return intrinsic("vector.reduce.and", BIT, [mask.type], mask)
+
+
+def fence() -> None:
+    """Let other threads see streamed stores before any later one."""
+    builder().fence("seq_cst")
 
 
 def shuffle(values: Value, lanes: Iterable[int], more: Value | None = None) -> Value:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import settings
+from tilewright.measure.originals import originals
 from tilewright.measure.rounding import plausible_error
 from tilewright.measure.shapes import product_shape
 
@@ -87,8 +88,9 @@ def _pieces(*stacks: np.ndarray) -> Iterator[list[np.ndarray]]:
 
 
 def _times(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """`x @ y` by routes that tilewright never takes over."""
-    return x[0].dot(y[0])[None] if len(x) == 1 else np.einsum("sik,skj->sij", x, y)  # type: ignore[no-any-return]
+    """`x @ y` by NumPy's own code, even under `accelerate()`."""
+    with originals():
+        return x[0].dot(y[0])[None] if len(x) == 1 else np.einsum("sik,skj->sij", x, y)  # type: ignore[no-any-return]
 
 
 def _is_exact(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> bool:

@@ -22,6 +22,7 @@ from tilewright.jit import (
     Value,
     Variable,
     Vectors,
+    fence,
     loop,
     maximum,
     minimum,
@@ -30,7 +31,7 @@ from tilewright.jit import (
     select,
     when,
 )
-from tilewright.jit.arrays import Array, Elements, fence
+from tilewright.jit.arrays import Array, Elements
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 

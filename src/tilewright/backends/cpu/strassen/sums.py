@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tilewright.backends.cpu.records import Matrix, Stack
 from tilewright.backends.cpu.strassen.scheme import IN_C, Signs
-from tilewright.jit import Pointer, Real, Record, Value, Variable, Vectors, either, fused, loop, routine
+from tilewright.jit import Pointer, Real, Record, Value, Variable, Vectors, either, fence, fused, loop, routine
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
@@ -98,6 +98,7 @@ def spread(kernel: PassKernel, signs: Signs, work: Pass, task: Value) -> None:
         first = work.leaves.matrix(work.first_leaf, 0).at(i, j)
         for number, values in enumerate(_transformed(signs, blocks)):
             line.stream(first + work.leaves.step * number, values)
+    fence()
 
 
 @routine

@@ -12,6 +12,7 @@ from tilewright.backends.cpu.peak import peak_workload
 from tilewright.bench.trials import Case, Trial
 from tilewright.machine import cores, processor
 from tilewright.machine.blas import numpy_blas
+from tilewright.measure.originals import originals
 from tilewright.measure.timing import time_in_turns
 
 ROUNDS = 7
@@ -56,7 +57,7 @@ def measure(case: Case, after_round: Callable[[], object] = lambda: None) -> Res
     a, b, c = trial = Trial.of(*case.operands())
     theirs = c.copy()
     spin, spin_operations, *_ = peak_workload(isa, a.dtype, threads)
-    rivals = {"ours": trial.run, "numpy": lambda: a.dot(b, theirs), "peak": spin}
+    rivals = {"ours": trial.run, "numpy": originals()(lambda: a.dot(b, theirs)), "peak": spin}
     with threadpoolctl.threadpool_limits(threads), settings.config(threads=threads), counting_paths() as paths:
         timings = time_in_turns(rivals, ROUNDS, after_round)
         numpy_threads = numpy_blas()["threads"]

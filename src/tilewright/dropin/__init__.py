@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from tilewright.dropin import dots, ufuncs
+from tilewright.dropin.blas import BlasRedirect
 from tilewright.dropin.device import require_cpu
 from tilewright.dropin.interception import Interception
 from tilewright.jit import compiler
@@ -55,7 +56,7 @@ def _switch(on: bool) -> None:
 
 @functools.cache
 @interrupts.deferred()  # In the trial's callback, Ctrl-C would be lost, and might pass for a refusal.
-def _redirects() -> list[Interception]:
+def _redirects() -> list[Interception | BlasRedirect]:
     redirects: dict[str, Interception] = {name: ufuncs.UfuncRedirect(name) for name in ufuncs.NAMES}
     redirects |= {name: dots.DotRedirect(name) for name in dots.NAMES}
     for name, redirect in redirects.items():
@@ -64,4 +65,4 @@ def _redirects() -> list[Interception]:
                 f"tilewright does not know how to redirect numpy.{name} in NumPy {np.__version__}: "
                 "upgrade tilewright, or call tilewright.matmul, which still works"
             )
-    return list(redirects.values())
+    return [*redirects.values(), BlasRedirect()]

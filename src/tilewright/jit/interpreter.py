@@ -62,11 +62,15 @@ def gil_released(condition: Value) -> Iterator[None]:
         c_call("PyEval_RestoreThread", saved)
 
 
+def is_main_thread() -> Value:
+    return c_call("pthread_self", returns=INDEX) == _Signals.over(_SIGNALS).main_thread
+
+
 @routine
 def poll_signals(outcome: Outcome) -> None:
     """A cancel hook. On the main thread, ten times a second, run Python's signal handlers; fail if one raises."""
     signals = _Signals.over(_SIGNALS)
-    with when((c_call("pthread_self", returns=INDEX) == signals.main_thread) & outcome.running()):
+    with when(is_main_thread() & outcome.running()):
         now = nanoseconds(coarse=True)
         with when(now > signals.next_poll), float_flags_dropped(), holding_gil():
             signals.next_poll = now + _POLL_NANOSECONDS

@@ -14,7 +14,7 @@ from tilewright.jit.records import Record
 from tilewright.jit.routines import quickly_compiled
 from tilewright.jit.symbols import shared_memory
 from tilewright.jit.system import CACHE_LINE, c_call
-from tilewright.jit.values import INDEX, INT, Pointer, Value, Variable, stack_array
+from tilewright.jit.values import INDEX, INT, Number, Pointer, Value, Variable, constant, select, stack_array
 
 _HUGE_PAGE = 2 << 20  # packed blocks in small pages collide in the L2 cache and overrun the TLB
 _NO_KEY = -1
@@ -69,14 +69,46 @@ def _take(size: Value) -> Value:
     return fresh
 
 
+def _give_back(buffer: Value) -> None:
+    _Buffer(Pointer.at(buffer)).below = c_call("pthread_getspecific", _key(), returns=INDEX)
+    c_call("pthread_setspecific", _key(), buffer)
+
+
+class Reserve(Record):
+    """A buffer that the tasks of one launch use in turn if their threads are refused memory of their own."""
+
+    buffer: Value  # 0 if there is none
+    is_taken: Value
+
+
 @contextmanager
-def scratch(size: Value, outcome: Outcome) -> Iterator[Pointer]:
+def scratch(size: Number, outcome: Outcome, reserve: Reserve | None = None) -> Iterator[Pointer]:
     """Run the block with `size` bytes that start on a cache line, or fail for want of memory."""
-    buffer = _take(size)
+    own = _take(constant(size))
+    buffer = select(own != 0, own, reserve.buffer) if reserve else own
     with either(buffer != 0) as (allocated, refused):
         with allocated:
+            if reserve:
+                with when(own == 0), repeat(lambda: ~reserve.place("is_taken").replace(0, 1)):
+                    c_call("sched_yield")
             yield Pointer.at(buffer + CACHE_LINE)
-            _Buffer(Pointer.at(buffer)).below = c_call("pthread_getspecific", _key(), returns=INDEX)
-            c_call("pthread_setspecific", _key(), buffer)
+            with when(own != 0):
+                _give_back(own)
+            if reserve:
+                with when(own == 0):
+                    reserve.place("is_taken").atomic("xchg", 0)
         with refused:
             outcome.fail(OUT_OF_MEMORY)
+
+
+@contextmanager
+def reserved(size: Value, outcome: Outcome, reserve: Reserve) -> Iterator[None]:
+    """Fill in the reserve for the block, or fail. It is seldom touched, so it takes address space but no memory."""
+    reserve.clear()
+    with when(size != 0):
+        reserve.buffer = _take(size)
+        with when(reserve.buffer == 0):
+            outcome.fail(OUT_OF_MEMORY)
+    yield
+    with when(reserve.buffer != 0):
+        _give_back(reserve.buffer)

@@ -216,7 +216,7 @@ class Pointer:
         return Value(builder().load_atomic(self.ir, "seq_cst", 8, typ=INDEX))
 
     def atomic(self, operation: str, value: Number) -> Value:
-        """Apply "add", "or", "max" or "xchg" to the 64-bit word here, and return what it held before."""
+        """Apply "add", "and", "or", "max" or "xchg" to the 64-bit word here, and return what it held before."""
         return Value(builder().atomic_rmw(operation, self.ir, constant(value).ir, "seq_cst"))
 
     def replace(self, expected: Number, value: Number) -> Value:

@@ -24,7 +24,7 @@ _is_deferring = False  # whether the main thread is in a `deferred` block
 def deferred() -> Iterator[None]:
     """Python's handlers for the signals that arrive during the block run after it."""
     global _is_deferring
-    if _is_deferring or threading.current_thread() is not threading.main_thread():
+    if _is_deferring or threading.get_ident() != threading.main_thread().ident:
         yield
         return
     numbers = range(1, signal.NSIG)

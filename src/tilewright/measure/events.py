@@ -10,6 +10,7 @@ the phases of any inside it are its own.
 import ctypes
 import functools
 import os
+import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -31,8 +32,9 @@ Sign = Callable[[tuple[Any, ...], dict[str, Any], Any], Signature]  # from the a
 
 Key = tuple[int, int, str, Signature, int, int]  # the caller's code and place, name, signature, tasks, threads
 
-KERNEL, TASKS, THREADS = _WORDS = range(3)  # what generated code notes for each thread; the first is in nanoseconds
-_NO_WORDS = memoryview(bytes(8 * len(_WORDS))).cast("q")
+# Each thread's words. Generated code notes the first three, of which the first is in nanoseconds, and reads the last.
+KERNEL, TASKS, THREADS, IS_IN_CALL = _WORDS = range(4)
+_FRESH_WORDS = memoryview(struct.pack("4q", 0, 0, 0, 1)).cast("q")
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep)
 
 
@@ -42,7 +44,11 @@ class Listener(Protocol):
 
 
 profiles: list[Listener] = []
+on_listening: list[Callable[[], None]] = []  # called when one opens
+# Each lists routines that compiled code has called: the name, whether we served it, the calls and their nanoseconds.
+native_tallies: list[Callable[[], list[tuple[str, bool, int, int]]]] = []
 is_watched = ctypes.c_int64()  # whether there are any, for generated code
+native_nanoseconds = ctypes.c_int64()  # that the main thread has spent in our BLAS, outside any event
 words_key = ctypes.c_uint()  # under which the C library keeps each thread's words, and frees them when it ends
 lock = threading.RLock()
 _calling: set[int] = set()  # the threads that are in a call
@@ -56,6 +62,8 @@ os.register_at_fork(after_in_child=lambda: _calling.intersection_update([get_ide
 
 
 def listen(profile: Listener, on: bool) -> None:
+    for listener in on_listening if on else ():
+        listener()
     with lock:
         if not profiles:  # Ctrl-C may have cut the end of a call short.
             _calling.clear()
@@ -81,7 +89,7 @@ def call(
 def begin_call() -> int:
     """Returns the time, which `end_call` needs."""
     global _uncounted_since
-    _thread.words[:], _thread.marks = _NO_WORDS, None
+    _thread.words[:], _thread.marks = _FRESH_WORDS, None
     began = perf_counter_ns()
     if not _calling:
         _uncounted_since = began
@@ -93,7 +101,7 @@ def end_call(began: int, name: str, sign: Sign, values: tuple[Any, ...], keyword
     """A call that did nothing but compile was refused or left to NumPy, and is no event."""
     global _uncounted_since
     try:
-        ended, (kernel, tasks, threads), marks = perf_counter_ns(), _thread.words.tolist(), _thread.marks
+        ended, (kernel, tasks, threads, _), marks = perf_counter_ns(), _thread.words.tolist(), _thread.marks
         if not tasks and not (marks and marks.nanoseconds.keys() - {"compile"}):
             return
         covered = ended - _uncounted_since if ended > _uncounted_since else 0
@@ -108,6 +116,7 @@ def end_call(began: int, name: str, sign: Sign, values: tuple[Any, ...], keyword
                 profile.add(key, code, ended - began, kernel, covered, marks)
     finally:
         _calling.discard(get_ident())
+        _thread.words[IS_IN_CALL] = 0
 
 
 class Marks:

@@ -10,7 +10,7 @@ from tilewright.machine import launch
 from tilewright.measure import events, sites, workloads
 from tilewright.measure.display import counted, duration
 from tilewright.measure.events import Key, Marks
-from tilewright.measure.sites import Site
+from tilewright.measure.sites import RoutineCalls, Site
 
 MOST_TALLIES = 1024  # before they are folded into their sites
 MOST_SITES = 1000  # A program that makes code as it runs has no end of them.
@@ -35,16 +35,22 @@ class Profile:
         self._sites: dict[tuple[str, int, str], Site] = {}
         self._covered, self._elapsed = 0, 0.0
         self._began: float | None = None
+        # The process's own totals are taken off this and `_covered` when the block starts, and added when it ends.
+        self._routines = Counter[tuple[str, bool, str]]()
 
     def __enter__(self) -> Self:
         if self._began is not None:
             raise RuntimeError("this profile is already running: call tw.profile() again for another")
         events.listen(self, on=True)
+        self._routines.subtract(_routine_totals())
+        self._covered -= events.native_nanoseconds.value
         self._began = time.perf_counter()
         return self
 
     def __exit__(self, *exception: object) -> None:
         events.listen(self, on=False)
+        self._routines.update(_routine_totals())
+        self._covered += events.native_nanoseconds.value
         self._elapsed, self._began = self.elapsed, None
 
     @property
@@ -55,7 +61,8 @@ class Profile:
     @property
     def seconds(self) -> float:
         """Those of them in which some thread was in tilewright."""
-        return min(self._covered / 1e9, self.elapsed)
+        covered = self._covered + (0 if self._began is None else events.native_nanoseconds.value)
+        return min(covered / 1e9, self.elapsed)
 
     @property
     def sites(self) -> list[Site]:
@@ -64,18 +71,31 @@ class Profile:
             self._fold()
             return sorted(self._sites.values(), key=lambda site: -site.total)
 
+    @property
+    def routines(self) -> list[RoutineCalls]:
+        """Compiled code's calls of BLAS and LAPACK under `accelerate()`, the costliest first."""
+        totals = self._routines.copy()
+        totals.update({} if self._began is None else _routine_totals())
+        found = (
+            RoutineCalls(name, is_served, count, totals[name, is_served, "nanoseconds"] / 1e9)
+            for (name, is_served, unit), count in totals.items()
+            if unit == "calls" and count
+        )
+        return sorted(found, key=lambda routine: -routine.total)
+
     def report(self, whole: str = "the block", elapsed: float | None = None) -> str:
         """The table, and last the share of tilewright in the `elapsed` seconds of the `whole`."""
         found = self.sites
         lines = [f"rank {launch.rank()} of {launch.ranks()}"] if launch.ranks() else []
         lines += [sites.as_text(found)] if found else []
+        lines += [sites.routines_as_text(routines)] if (routines := self.routines) else []
         return "\n".join([*lines, self._share(whole, elapsed or self.elapsed)])
 
     def __repr__(self) -> str:
         return self.report()
 
     def _repr_html_(self) -> str:
-        return sites.as_html(self.sites, self._share("the block", self.elapsed))
+        return sites.as_html(self.sites, self._share("the block", self.elapsed)) + sites.routines_as_html(self.routines)
 
     def _share(self, whole: str, elapsed: float) -> str:
         share = self.seconds / elapsed if elapsed else 0
@@ -119,6 +139,14 @@ class Profile:
                 site.bytes[part] += moved
             _count(site.shapes, text, "other shapes", tally.calls)
             _count(site.launches, _geometry(tally.grid, tasks, threads), "other launches", tally.calls)
+
+
+def _routine_totals() -> Counter[tuple[str, bool, str]]:
+    totals = Counter[tuple[str, bool, str]]()
+    for tallies in events.native_tallies:
+        for name, is_served, calls, nanoseconds in tallies():
+            totals.update({(name, is_served, "calls"): calls, (name, is_served, "nanoseconds"): nanoseconds})
+    return totals
 
 
 def _line(code: CodeType, offset: int) -> int:

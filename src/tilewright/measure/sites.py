@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from tilewright.measure.display import duration, html_table, text_table, visible
 from tilewright.measure.events import Part
@@ -12,6 +12,7 @@ PARTS: tuple[Part, ...] = get_args(Part)
 _MOVING: tuple[Part, ...] = ("copy_in", "copy_out", "communication")
 _HEADINGS = ("site", "calls", "total", "least", "mean", "greatest", "rate")
 _FIGURES = range(1, len(_HEADINGS))
+_ROUTINE_HEADINGS = ("routine", "ran on", "calls", "total")
 _WIDTH = 80
 
 
@@ -46,6 +47,29 @@ class Site:
     def rate(self) -> float | None:
         """Work a second, leaving out the time to compile."""
         return self.work / (self.total - self.parts["compile"]) if self.work else None
+
+
+class RoutineCalls(NamedTuple):
+    """The calls of one routine of BLAS or LAPACK. The time is in seconds, and adds up that of all the threads."""
+
+    name: str
+    is_served: bool  # whether they ran on tilewright, and not on the original library
+    calls: int
+    total: float
+
+
+def _routine_rows(routines: Sequence[RoutineCalls]) -> list[tuple[str, ...]]:
+    return [
+        (x.name, "tilewright" if x.is_served else "the original", str(x.calls), duration(x.total)) for x in routines
+    ]
+
+
+def routines_as_text(routines: Sequence[RoutineCalls]) -> str:
+    return text_table(_routine_rows(routines), _ROUTINE_HEADINGS, range(2, 4))
+
+
+def routines_as_html(routines: Sequence[RoutineCalls]) -> str:
+    return html_table(_routine_rows(routines), _ROUTINE_HEADINGS, range(2, 4), "BLAS and LAPACK") if routines else ""
 
 
 def as_text(sites: Sequence[Site]) -> str:

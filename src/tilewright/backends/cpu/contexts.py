@@ -41,16 +41,20 @@ def current() -> Value:
     return address
 
 
+def lasting(context: Any) -> int:
+    """The address of a copy that is never freed, since other threads may still read one that is no longer current."""
+    return _lasting(bytes(context))
+
+
 @functools.cache
 def _lasting(content: bytes) -> int:
-    """Calls in other threads may still be reading a context that is no longer the current one."""
     return ctypes.addressof(immortal(Context.layout.from_buffer_copy(content)))
 
 
 @callback
 def _make_known(scope: int) -> int:
     with compiler.lock:
-        address = _lasting(bytes(for_python(settings.current())))
+        address = lasting(for_python(settings.current()))
         _known.put([scope], address)
     return address
 

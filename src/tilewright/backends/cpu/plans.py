@@ -7,6 +7,7 @@ from tilewright.backends.cpu.counting import ceil_div
 from tilewright.backends.cpu.records import WHOLE, Job, Matrix, Operands, Shape, Stack
 from tilewright.jit import Pointer, Real, Record, Value, call, minimum, select, when
 from tilewright.jit.pool import run_tasks
+from tilewright.jit.scratch import reserved
 
 
 class Algorithm(IntEnum):
@@ -29,7 +30,10 @@ class Launch(Record):
     def run(self, job: Job) -> None:
         with when(self.prologue.address != 0):
             call(self.prologue, job)
-        run_tasks(self.task, job.pointer, self.tasks, self.threads, job.outcome)
+        # A caller that cannot be cancelled must not be left with half of C because one thread was refused memory.
+        must_finish = (job.outcome.cancel_hook.address == 0) & (self.threads > 1) & (self.algorithm <= Algorithm.DIRECT)
+        with reserved(select(must_finish, Grid(self.pointer).workspace, 0), job.outcome, job.reserve):
+            run_tasks(self.task, job.pointer, self.tasks, self.threads, job.outcome)
 
 
 class Region(NamedTuple):

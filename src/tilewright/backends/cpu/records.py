@@ -5,6 +5,7 @@ from typing import Self
 from tilewright.backends.cpu.tiles import order_of
 from tilewright.jit import Number, Pointer, Real, Record, Value, maximum, minimum, select
 from tilewright.jit.outcome import Outcome
+from tilewright.jit.scratch import Reserve
 
 WHOLE, UPPER, LOWER = range(3)  # which part of C a product updates; both triangles include the diagonal
 _FAR = 1 << 20  # further from the diagonal than any tile reaches
@@ -117,6 +118,7 @@ class Job(Record):
     shared_outcome: Pointer
     verdicts: Pointer
     survey: Survey
+    reserve: Reserve
 
     @property
     def outcome(self) -> Outcome:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.machine.devices import naming_the_extra
+from tilewright.measure.originals import originals
 from tilewright.measure.timing import timed, wait_for_quiet
 from tilewright.settings import Settings
 
@@ -32,7 +33,7 @@ def time_phases(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any], settings: Set
         device.wait()
     device.download(z, c)
     for _ in range(2):
-        peer_seconds, _ = timed(lambda: a.dot(b, theirs))
+        peer_seconds, _ = timed(originals()(lambda: a.dot(b, theirs)))
     seconds = {
         "numpy": peer_seconds,
         "copy_in": _span([first]) + _span([second]),

@@ -37,7 +37,7 @@ def _sweep(job: Job, task: Value, panels: Pointer | None) -> None:
 def sweep_region(packs: bool, job: Job, task: Value) -> None:
     """The pool's task: one region of C, in each product of one batch."""
     if packs:
-        with scratch(DirectPlan(job.plan).grid.workspace, job.outcome) as panels:
+        with scratch(DirectPlan(job.plan).grid.workspace, job.outcome, job.reserve) as panels:
             _sweep(job, task, panels)
     else:
         _sweep(job, task, None)

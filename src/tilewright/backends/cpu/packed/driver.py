@@ -130,5 +130,5 @@ class _Loops:
 @routine
 def multiply_region(tile: Tile, format: Format, order: Order, job: Job, task: Value) -> None:
     """The pool's task: one region of C, in each product of one batch. `format` and `order` are C's."""
-    with scratch(PackedPlan(job.plan).grid.workspace, job.outcome) as workspace:
+    with scratch(PackedPlan(job.plan).grid.workspace, job.outcome, job.reserve) as workspace:
         _Loops(tile, format, order, job, workspace, task).multiply_batch()

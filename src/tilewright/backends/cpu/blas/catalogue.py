@@ -1,0 +1,48 @@
+"""The routines of BLAS that tilewright serves: their names, the calls that are worth serving, and their code."""
+
+import functools
+import importlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tilewright.backends.cpu.formats import Format, format_of
+
+_FORMATS = {letter: format_of(character) for letter, character in zip("sdcz", "fdFD", strict=True)}
+
+
+class Served(NamedTuple):
+    name: str  # without the letter of its type
+    module: str
+    function: str
+    sides: tuple[int, int, int]  # the places, in Fortran's list, of three integers whose product measures the work
+    least_work: int  # below which the original is as quick
+    keywords: Mapping[str, bool] = {}
+    letters: str = "sdcz"
+
+    def writer(self) -> Any:
+        """A function of the `Target`, the `Request` and the `Arguments`. Its module is imported only now."""
+        module = importlib.import_module(f"tilewright.backends.cpu.{self.module}")
+        return functools.partial(getattr(module, self.function), **self.keywords)
+
+
+def _rank_update(name: str) -> Served:
+    is_hermitian, has_b = name.startswith("her"), "2" in name
+    keywords = {"is_hermitian": is_hermitian, "has_b": has_b}
+    return Served(name, "blas.level3", "rank_update", (2, 2, 3), 2**19, keywords, "cz" if is_hermitian else "sdcz")
+
+
+ROUTINES = (
+    Served("gemm", "blas.level3", "gemm", (2, 3, 4), 2**17),
+    *map(_rank_update, ("syrk", "herk", "syr2k", "her2k")),
+    Served("symm", "blas.level3", "symm", (2, 3, 3), 2**19, {"is_hermitian": False}),
+    Served("hemm", "blas.level3", "symm", (2, 3, 3), 2**19, {"is_hermitian": True}, "cz"),
+    Served("trmm", "blas.level3", "with_triangle", (4, 5, 5), 2**16, {"solves": False}),
+    Served("trsm", "blas.level3", "with_triangle", (4, 5, 5), 2**16, {"solves": True}),
+)
+
+# The place in `ROUTINES` and the format, by a name such as "dgemm".
+BY_NAME: dict[str, tuple[int, Format]] = {
+    letter + served.name: (number, _FORMATS[letter])
+    for number, served in enumerate(ROUTINES)
+    for letter in served.letters
+}

@@ -19,6 +19,7 @@ benchmarks: .venv/installed-dev
 	-$(FAIR) TILEWRIGHT_ISA=avx2 OPENBLAS_CORETYPE=Haswell $(BIN)/python benchmarks/cpu/classical.py sizes
 	-$(FAIR) $(BIN)/python benchmarks/cpu/guarded.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/shapes.py
+	-$(FAIR) $(BIN)/python benchmarks/cpu/blas.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/programs.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/start_up.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/stencils.py

@@ -34,8 +34,6 @@ _SERVED_SYMBOLS = {
 class BlasRedirect:
     """Its methods need `compiler.lock`."""
 
-    serves_all = False  # The tests set this, so that small calls reach our code too.
-
     def __init__(self) -> None:
         self._providers: dict[Library, bool] = {}  # each BLAS, and whether its plain names take 64-bit integers
         self._callers: dict[int, Library] = {}  # by their bases
@@ -118,7 +116,7 @@ class BlasRedirect:
             if provider.function(slot.symbol) == original:
                 if original not in self._thunks:
                     name, is_long = (parts[1] or parts[2]).decode(), has_long_integers or bool(parts[3])
-                    stand_in = entry.stand_in_for(name, bool(parts[1]), is_long, original, self.serves_all)
+                    stand_in = entry.stand_in_for(name, bool(parts[1]), is_long, original)
                     self._thunks[original] = blas_calls.new_thunk(name, stand_in)
                 self._changed[slot] = original
                 slot.write(self._thunks[original])

@@ -57,6 +57,8 @@ _thunks = (_Thunk.layout * _MOST_THUNKS).from_buffer(
 _teams, _in_parallel = _Teams.layout(), (ctypes.c_size_t * _MOST_RUNTIMES)()
 _THUNKS, _TEAMS = shared_memory("blas_thunks", _thunks), shared_memory("blas_teams", _teams)
 _IN_PARALLEL = shared_memory("omp_in_parallel", _in_parallel)
+_serves_small_calls = ctypes.c_int64()
+_SERVES_SMALL_CALLS = shared_memory("serves_small_calls", _serves_small_calls)
 _contexts = Table("blas_contexts", words=1, bits=10)  # for Python's threads, by what `scoped_settings` gives
 _names: list[str] = []  # of the thunks that are in use
 _addresses: list[int] = []
@@ -73,6 +75,11 @@ def new_thunk(name: str, stand_in: Any) -> int:
     _thunks[number].stand_in = stand_in
     _names.append(name)
     return _addresses[number]
+
+
+def serve_small_calls(on: bool) -> None:
+    """For tests, most of which use matrices that would be left to the original."""
+    _serves_small_calls.value = on
 
 
 def tallies() -> list[tuple[str, bool, int, int]]:
@@ -187,7 +194,12 @@ def _route(intercepted: thunks.Intercepted) -> Pointer:
     """The handler of every thunk."""
     thunk, began = _Thunk.over(_THUNKS, intercepted.number), Variable(0)
     stand_in = thunk.stand_in
-    with when(stand_in.routine >= 0), when(stand_in.is_worth_serving(intercepted)), when(~wants_originals()):
+    serves_all = _SERVES_SMALL_CALLS.pointer.atomic_load() != 0
+    with (
+        when(stand_in.routine >= 0),
+        when(serves_all | stand_in.is_worth_serving(intercepted)),
+        when(~wants_originals()),
+    ):
         with when(is_watched()):
             began.set(nanoseconds())
         with when(_serve(stand_in, intercepted) != DECLINED):

@@ -17,6 +17,7 @@ from tilewright.jit.system import CACHE_LINE, c_call
 from tilewright.jit.values import INDEX, INT, Number, Pointer, Value, Variable, constant, select, stack_array
 
 _HUGE_PAGE = 2 << 20  # packed blocks in small pages collide in the L2 cache and overrun the TLB
+_MOST_KEPT = 32 << 20  # A larger buffer, such as a solver's copy of its matrix, goes back to the system.
 _NO_KEY = -1
 _KEY = shared_memory("scratch_key", ctypes.c_int64(_NO_KEY))  # under which the C library keeps each thread's top buffer
 
@@ -69,7 +70,11 @@ def _take(size: Value) -> Value:
     return fresh
 
 
+@quickly_compiled
 def _give_back(buffer: Value) -> None:
+    with when(_Buffer(Pointer.at(buffer)).capacity > _MOST_KEPT):
+        c_call("free", buffer)
+        return_()
     _Buffer(Pointer.at(buffer)).below = c_call("pthread_getspecific", _key(), returns=INDEX)
     c_call("pthread_setspecific", _key(), buffer)
 

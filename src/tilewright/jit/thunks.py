@@ -5,9 +5,10 @@ functions, and jumps to code that all thunks share. That code shows the argument
 function that the handler names. So the caller's stack stays as it was, however many arguments lie there.
 
 On 64-bit Linux, integers and pointers travel in one sequence of registers and stack words, and floats in another.
-A function may therefore declare more of each than its caller has passed.
+A function may therefore read more of each than its caller has passed.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,10 +17,23 @@ from llvmlite import ir
 
 from tilewright.jit.records import Record
 from tilewright.jit.routines import Routine, routine
-from tilewright.jit.values import ADDRESS, FLOAT64, INDEX, VOID, Pointer, Value, builder, stack_array, writing
+from tilewright.jit.values import (
+    ADDRESS,
+    FLOAT64,
+    INDEX,
+    VOID,
+    Pointer,
+    Value,
+    builder,
+    intrinsic,
+    stack_array,
+    writing,
+)
 
 BANK = 64  # thunks that are compiled together
 _WORDS, _FLOATS = 16, 4  # that a handler sees
+_IS_ARM = os.uname().machine == "aarch64"
+_WORDS_IN_REGISTERS = 8 if _IS_ARM else 6
 _MOST_WORDS = 48  # of any routine of LAPACK, with the hidden lengths of Fortran's strings
 _ANY_RESULT = ir.LiteralStructType([INDEX, FLOAT64, FLOAT64])  # the registers of an integer, a real or a complex number
 
@@ -58,6 +72,12 @@ def _start_of(function: ir.Function) -> Pointer:
     return Pointer.at(Value(builder().ptrtoint(function, INDEX)))
 
 
+def _arguments_on_stack() -> Pointer:
+    """A thunk must not declare these. Its jump would write them back, over what may be the caller's own variables."""
+    name, words_before = ("sponentry", 0) if _IS_ARM else ("addressofreturnaddress", 1)
+    return Pointer(intrinsic(name, ADDRESS, [ADDRESS]).ir, INDEX) + words_before
+
+
 def _jump(target: Pointer, number: Pointer, function: ir.Function) -> None:
     callee = builder().inttoptr(target.address.ir, function.type)
     builder().call(callee, [number.ir, *function.args[1:]], tail="musttail", arg_attrs={0: ["nest"]})
@@ -68,15 +88,17 @@ def write_thunks(
     handler: Callable[[Intercepted], Pointer], numbers: Sequence[int], names: Sequence[str] = ()
 ) -> list[Pointer]:
     """Beside the present routine, write a thunk for each number. With `names`, a linker sees them under those."""
-    with _function(_signature(_WORDS)) as shared:
+    with _function(_signature(_WORDS_IN_REGISTERS)) as shared:
         words, floats = stack_array(INDEX, _WORDS), stack_array(FLOAT64, _FLOATS)
         for place, argument in enumerate(map(Value, shared.args[1:])):
-            (words + place if place < _WORDS else floats + (place - _WORDS))[0] = argument
+            (words + place if place < _WORDS_IN_REGISTERS else floats + (place - _WORDS_IN_REGISTERS))[0] = argument
+        for place in range(_WORDS - _WORDS_IN_REGISTERS):
+            words[_WORDS_IN_REGISTERS + place] = _arguments_on_stack()[place]
         number = Pointer(shared.args[0])
         _jump(handler(Intercepted.local(number=number.address, integers=words, floats=floats)), number, shared)
     thunks = []
     for index, each in enumerate(numbers):
-        with _function(_signature(_WORDS), names[index] if names else "") as thunk:
+        with _function(_signature(_WORDS_IN_REGISTERS), names[index] if names else "") as thunk:
             _jump(_start_of(shared), Pointer.at(each), thunk)
         thunks.append(_start_of(thunk))
     return thunks

@@ -1,19 +1,44 @@
 """Copy a matrix between any two layouts."""
 
 from tilewright.backends.cpu.formats import Format
-from tilewright.backends.cpu.records import Matrix
+from tilewright.backends.cpu.records import UPPER, Matrix
 from tilewright.backends.cpu.tiles import Content, Panel
-from tilewright.jit import Value, Variable, Vectors, either, interleave, loop, routine, spans, when
+from tilewright.jit import Value, Variable, Vectors, either, interleave, loop, routine, select, spans, when
 from tilewright.machine.instruction_sets import InstructionSet
 
 _STRIP = 32  # rows of a transposed source that are read side by side
+_TRIANGLE_STRIP = 16
 
 
 def copy_matrix(
     format: Format, isa: InstructionSet, source: Matrix, target: Matrix, rows: Value, columns: Value
 ) -> None:
     """On the calling thread. The two must not overlap."""
-    _copy(Panel(isa, format.size, isa.vector_bytes // format.size, Content.INTEGER), source, target, rows, columns)
+    _copy(_panel(format, isa), source, target, rows, columns)
+
+
+def copy_triangle(
+    format: Format, isa: InstructionSet, source: Matrix, target: Matrix, side: Value, triangle: Value, is_unit: Value
+) -> None:
+    """The other triangle is neither read nor written, and nor is the diagonal of a unit triangle."""
+    _copy_triangle(_panel(format, isa), source, target, side, triangle, is_unit)
+
+
+def _panel(format: Format, isa: InstructionSet) -> Panel:
+    return Panel(isa, format.size, isa.vector_bytes // format.size, Content.INTEGER)
+
+
+@routine
+def _copy_triangle(panel: Panel, source: Matrix, target: Matrix, side: Value, triangle: Value, is_unit: Value) -> None:
+    source, target, single = source.private(), target.private(), Vectors(panel.size, 1, integer=True)
+    with when(triangle != UPPER):
+        source.copy_of(source.transposed())
+        target.copy_of(target.transposed())
+    with spans(side, _TRIANGLE_STRIP) as (top, rows):
+        bottom = top + rows
+        with loop(bottom, top) as i, loop(bottom, select(is_unit != 0, i + 1, i)) as j:
+            single.store(target.at(i, j), single.load(source.at(i, j)))
+        _copy(panel, source.starting_at(top, bottom), target.starting_at(top, bottom), rows, side - bottom)
 
 
 @routine

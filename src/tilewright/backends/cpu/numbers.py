@@ -3,6 +3,7 @@
 In registers, the real and the imaginary parts of complex numbers are separate vectors.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -45,13 +46,14 @@ class Parts:
     def conjugate(self, condition: Value | bool = True) -> "Parts":
         return Parts(self.real, *(select(condition, -x, x) for x in self.parts[1:]))
 
-    def reciprocal(self) -> "Parts":
-        """Complex numbers are scaled first, so that their squares neither overflow nor underflow."""
+    def as_divisor(self) -> "Callable[[Parts], Parts]":
+        """What divides by this. A complex divisor is scaled first, so that its square can be taken safely."""
         if len(self.parts) == 1:
-            return Parts(1 / self.real)
+            return lambda dividend: Parts(dividend.real / self.real)
         scale = maximum(*map(abs, self.parts))
         a, b = (x / scale for x in self.parts)
-        return Parts(a, -b) * (1 / fused(a, a, b * b) / scale)
+        factor = Parts(a, -b) * (1 / fused(a, a, b * b))
+        return lambda dividend: Parts(*(x / scale for x in dividend.parts)) * factor
 
     def magnitude(self) -> Value:
         """|re| + |im|, by which BLAS compares numbers."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.backends.cpu.blas.blocks import Block, Factor
 from tilewright.backends.cpu.formats import Format
+from tilewright.backends.cpu.numbers import Numbers
 from tilewright.backends.cpu.records import LOWER, UPPER, Matrix
 from tilewright.jit import (
     BYTE,
@@ -17,6 +18,7 @@ from tilewright.jit import (
     Record,
     Value,
     Variable,
+    constant,
     either,
     float_type,
     maximum,
@@ -29,6 +31,7 @@ from tilewright.jit.values import INT
 
 SERVED, DECLINED = 1, 0  # what a routine returns; it declines a call only before it has written anything
 
+_QUERY = -1
 _ROW_MAJOR, _COLUMN_MAJOR = 101, 102
 # The letters of each option, and CBLAS's number for the first of them.
 _OPERATION, _TRIANGLE, _DIAGONAL, _SIDE = ("NTC", 111), ("UL", 121), ("NU", 131), ("LR", 141)
@@ -53,6 +56,13 @@ class Convention(Record):
             with short:
                 number.set(array.to(INT)[index].convert(INDEX))
         return number
+
+    def set_integer(self, array: Pointer, number: Value | int, index: Value | int = 0) -> None:
+        with either(self.has_long_integers != 0) as (long, short):
+            with long:
+                array.to(INDEX)[index] = number
+            with short:
+                array.to(INT)[index] = constant(number).convert(INT)
 
 
 class Operation(NamedTuple):
@@ -137,3 +147,17 @@ class Arguments:
         down, across = select(by_rows, leading * size, size), select(by_rows, size, leading * size)
         block = Block.of(Matrix.local(data=data, row_step=down, column_step=across), rows, columns)
         return block.update(is_conjugated=operation.conjugates) if operation else block
+
+    def workspace_and_info(self, least: Value, best: Value) -> Pointer:
+        """LAPACK's last three arguments. It checks the call, answers a query, and returns `info`, which it sets to 0.
+
+        We bring our own memory. The best size is one that suits the original, in case a call goes to that.
+        """
+        work, length, info, one = self.pointer(), self.integer(), self.pointer(), Numbers(self.format)
+        self.require((length == _QUERY) | (length >= maximum(least, 1)))
+        self.check()
+        one.store(work, one.full(maximum(best, 1).convert(FLOAT64)))
+        self.convention.set_integer(info, 0)
+        with when(length == _QUERY):
+            return_(SERVED)
+        return info

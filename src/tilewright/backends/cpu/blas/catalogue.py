@@ -1,4 +1,4 @@
-"""The routines of BLAS that tilewright serves: their names, the calls that are worth serving, and their code."""
+"""The routines of BLAS and LAPACK that tilewright serves: their names, their code, and which calls gain."""
 
 import functools
 import importlib
@@ -19,6 +19,10 @@ class Served(NamedTuple):
     keywords: Mapping[str, bool] = {}
     letters: str = "sdcz"
 
+    @property
+    def has_cblas_form(self) -> bool:
+        return self.module.startswith("blas.")
+
     def writer(self) -> Any:
         """A function of the `Target`, the `Request` and the `Arguments`. Its module is imported only now."""
         module = importlib.import_module(f"tilewright.backends.cpu.{self.module}")
@@ -38,6 +42,20 @@ ROUTINES = (
     Served("hemm", "blas.level3", "symm", (2, 3, 3), 2**19, {"is_hermitian": True}, "cz"),
     Served("trmm", "blas.level3", "with_triangle", (4, 5, 5), 2**16, {"solves": False}),
     Served("trsm", "blas.level3", "with_triangle", (4, 5, 5), 2**16, {"solves": True}),
+    *(
+        Served(name, "solvers.lapack", name, sides, least_work)
+        for name, sides, least_work in (
+            ("getrf", (0, 1, 1), 2**13),
+            ("getrs", (1, 1, 2), 2**14),
+            ("gesv", (0, 0, 0), 2**13),
+            ("getri", (0, 0, 0), 2**13),
+            ("potrf", (1, 1, 1), 2**13),
+            ("potrs", (1, 1, 2), 2**14),
+            ("potri", (1, 1, 1), 2**13),
+            ("trtri", (2, 2, 2), 2**13),
+            ("trtrs", (3, 3, 4), 2**14),
+        )
+    ),
 )
 
 # The place in `ROUTINES` and the format, by a name such as "dgemm".

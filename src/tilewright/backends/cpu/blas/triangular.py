@@ -26,6 +26,7 @@ from tilewright.jit import (
     call,
     either,
     loop,
+    maximum,
     minimum,
     return_,
     routine,
@@ -41,7 +42,7 @@ from tilewright.jit.system import c_call
 from tilewright.machine.instruction_sets import InstructionSet
 
 _LEAF = 256  # real rows, whose panel fills most of the L1 cache
-_PANELS_IN_A_TASK = 4
+_LEAST_LEAF, _PANELS_IN_A_TASK = 32, 4
 BUFFER_BYTES = _LEAF * (_LEAF + 8) * 8
 
 
@@ -53,8 +54,26 @@ class Triangle(Record):
     def transposed(self, conjugates: Value | bool = False) -> "Triangle":
         return self.private().update(block=self.block.transposed(conjugates), triangle=other_triangle(self.triangle))
 
-    def on_diagonal(self, first: Value | int, side: Value) -> "Triangle":
-        return self.private().update(block=self.block.part(first, first, side, side))
+    def halves(self) -> "Halves":
+        side, is_lower = self.block.rows, self.triangle == LOWER
+        upper_half = round_up(side // 2, 16)
+        early, late = select(is_lower, 0, upper_half), select(is_lower, upper_half, 0)
+        early_side = select(is_lower, upper_half, side - upper_half)
+        first, second = (
+            self.private().update(block=self.block.part(top, top, rows, rows))
+            for top, rows in ((early, early_side), (late, side - early_side))
+        )
+        return Halves(first, self.block.part(late, early, side - early_side, early_side), second, early, late)
+
+
+class Halves(NamedTuple):
+    """In a solve, the early rows depend on no others: the top of a lower triangle, or the bottom of an upper."""
+
+    early: Triangle
+    between: Block  # the late rows of the early columns
+    late: Triangle
+    early_top: Value
+    late_top: Value
 
 
 class _Leaf(Record):
@@ -113,24 +132,24 @@ def apply(target: Target, request: Request, t: Triangle, b: Block, buffer: Point
 
 @routine
 def _recurse(kernel: _Kernel, request: Request, t: Triangle, b: Block, alpha: Factor, buffer: Pointer) -> None:
-    format, side = kernel.format, b.rows
-    with when(side <= kernel.most_rows):
+    # With few columns, the engine reads a block sooner than a leaf could pack it.
+    with when(b.rows <= minimum(maximum(4 * b.columns, _LEAST_LEAF), kernel.most_rows)):
         _run_leaf(kernel, request, _Leaf.local(t=t, b=b, alpha=alpha, packed=buffer))
         return_()
-    # The early rows depend on no others, and the late ones on the early.
-    upper_half, is_lower = round_up(side // 2, 16), t.triangle == LOWER
-    early_side = select(is_lower, upper_half, side - upper_half)
-    early_top, late_top, late_side = select(is_lower, 0, upper_half), select(is_lower, upper_half, 0), side - early_side
-    early, late = b.some_rows(early_top, early_side), b.some_rows(late_top, late_side)
-    between = t.block.part(late_top, early_top, late_side, early_side)
+    request.stop_if_failed()
+    halves = t.halves()
+    early, late = (
+        b.some_rows(halves.early_top, halves.between.columns),
+        b.some_rows(halves.late_top, halves.between.rows),
+    )
     if kernel.solves:
-        call(this_routine(), request, t.on_diagonal(early_top, early_side), early, alpha, buffer)
-        multiply(format, request, between, early, late, -1, alpha)
-        call(this_routine(), request, t.on_diagonal(late_top, late_side), late, Factor.of(1), buffer)
+        call(this_routine(), request, halves.early, early, alpha, buffer)
+        multiply(kernel.format, request, halves.between, early, late, -1, alpha)
+        call(this_routine(), request, halves.late, late, Factor.of(1), buffer)
     else:
-        call(this_routine(), request, t.on_diagonal(late_top, late_side), late, alpha, buffer)
-        multiply(format, request, between, early, late, alpha, 1)
-        call(this_routine(), request, t.on_diagonal(early_top, early_side), early, alpha, buffer)
+        call(this_routine(), request, halves.late, late, alpha, buffer)
+        multiply(kernel.format, request, halves.between, early, late, alpha, 1)
+        call(this_routine(), request, halves.early, early, alpha, buffer)
 
 
 def _run_leaf(kernel: _Kernel, request: Request, leaf: _Leaf) -> None:
@@ -157,7 +176,7 @@ def _pack_strip(kernel: _Kernel, leaf: _Leaf, top: Value) -> None:
             entry.set(one.load(t.at(row, column)))
             if kernel.solves:
                 with when(i == j):
-                    entry.set(entry.reciprocal())
+                    entry.set(entry.as_divisor()(one.full(1)))
         one.store(strip + (i * mr + j) * size, entry)
     first, depth = kernel.beside(leaf, top)
     block = packing.Block.local(source=t.starting_at(top, first), lines=minimum(leaf.b.rows - top, mr), depth=depth)

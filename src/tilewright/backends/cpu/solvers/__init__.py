@@ -1,0 +1,1 @@
+"""Factorisations and what is built on them, each written once for all four types, over the engine."""

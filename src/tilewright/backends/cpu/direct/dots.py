@@ -14,6 +14,7 @@ from tilewright.backends.cpu.direct.tiling import (
     sum_steps,
     tile_chunks,
 )
+from tilewright.backends.cpu.direct.writing import Column, write_columns
 from tilewright.backends.cpu.formats import Lanes, Output, alternating, swapped
 from tilewright.backends.cpu.plans import Work
 from tilewright.jit import FLOAT64, Number, Value, constant, every_lane, routine, shuffle, when
@@ -92,7 +93,7 @@ def _runs(kernel: DirectKernel, places: list[Place]) -> list[list[Place]]:
 
 
 def _write(work: Work, tile: TileChunk, sums: dict[Place, Value]) -> None:
-    kernel, parts, entries = tile.kernel, tile.kernel.format.parts, []
+    kernel, parts, columns = tile.kernel, tile.kernel.format.parts, []
     runs = _runs(kernel, list(sums))
     longest = 1 << (max(map(len, runs)) - 1).bit_length()
     # LLVM would fill a register that two floats leave half empty with junk.
@@ -104,6 +105,6 @@ def _write(work: Work, tile: TileChunk, sums: dict[Place, Value]) -> None:
         for run in group:
             (i, j), count = run[0], len(run) * parts
             values = shuffle(totals, [lane + each % count for each in range(output.count)])
-            entries.append((tile.c.at(clamped(i, tile.rows), clamped(j, tile.columns)), values, output.mask(count)))
+            columns.append(Column(count, [(tile.c.at(clamped(i, tile.rows), clamped(j, tile.columns)), values)]))
             lane += count
-    Output(output, work.alpha, tile.beta).write(entries)
+    write_columns(Output(output, work.alpha, tile.beta), columns)

@@ -13,7 +13,8 @@ from tilewright.backends.cpu.direct.tiling import (
     sum_steps,
     tile_chunks,
 )
-from tilewright.backends.cpu.formats import ComplexSums, Entry, Output
+from tilewright.backends.cpu.direct.writing import Column, write_columns
+from tilewright.backends.cpu.formats import ComplexSums, Output
 from tilewright.backends.cpu.plans import Work
 from tilewright.jit import Value, interleave, routine
 from tilewright.jit.system import CACHE_LINE
@@ -44,8 +45,8 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
                     total[part].set(lanes.multiply_add(scale, values, total[part]))
 
     sums = sum_steps(kernel, tile.start, tile.stop, 1, add_step)
-    entries = (_interleaved if kernel.interleaves else _by_rows)(work, tile, masks, sums)
-    Output(kernel.outputs(kernel.lanes), work.alpha, tile.beta).write(entries)
+    columns = _interleaved(tile, sums) if kernel.interleaves else _by_rows(work, tile, sums)
+    write_columns(Output(kernel.outputs(kernel.lanes), work.alpha, tile.beta), columns)
 
 
 def _row_reader(work: Work, tile: TileChunk, masks: Masks) -> Callable[[Value], list[Value]]:
@@ -69,23 +70,24 @@ def _row_reader(work: Work, tile: TileChunk, masks: Masks) -> Callable[[Value], 
     return read
 
 
-def _by_rows(work: Work, tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
-    kernel, entries = tile.kernel, []
+def _by_rows(work: Work, tile: TileChunk, sums: Sums) -> list[Column]:
+    kernel, columns = tile.kernel, []
     joined = ComplexSums(kernel.inputs.sums, work.a_sign, work.b_sign) if kernel.format.kind == "c" else None
-    for i, row in enumerate(sums):
-        run = tile.c.at(clamped(i, tile.rows), 0)
-        for (first, mask), totals in zip(masks.items(), row, strict=True):
-            total = joined(*totals) if joined else totals[0]
-            entries.append((run + first * kernel.output.part_size, total, mask))
-    return entries
+    runs = [tile.c.at(clamped(i, tile.rows), 0) for i in range(kernel.rows)]
+    for across in range(kernel.across):
+        first = across * kernel.lanes
+        places = [run + first * kernel.output.part_size for run in runs]
+        totals = [joined(*row[across]) if joined else row[across][0] for row in sums]
+        columns.append(Column(tile.columns * kernel.format.parts - first, list(zip(places, totals, strict=True))))
+    return columns
 
 
-def _interleaved(work: Work, tile: TileChunk, masks: Masks, sums: Sums) -> list[Entry]:
+def _interleaved(tile: TileChunk, sums: Sums) -> list[Column]:
     """The whole tile is one run of C."""
-    kernel, entries = tile.kernel, []
-    for across, column in enumerate(masks):
+    kernel, columns = tile.kernel, []
+    for across in range(kernel.across):
         for number, values in enumerate(interleave([row[across][0] for row in sums])):
-            first = column * kernel.rows + number * kernel.lanes
-            mask = kernel.inputs.mask(tile.columns * kernel.rows - first)
-            entries.append((tile.c.data + first * kernel.output.size, values, mask))
-    return entries
+            first = (across * kernel.rows + number) * kernel.lanes
+            place = tile.c.data + first * kernel.output.size
+            columns.append(Column(tile.columns * kernel.rows - first, [(place, values)]))
+    return columns

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewright.backends.cpu.counting import round_up
+from tilewright.backends.cpu.direct.writing import Column, write_columns
 from tilewright.backends.cpu.formats import Format, Lanes, Output
 from tilewright.backends.cpu.plans import Work
 from tilewright.jit import Pointer, Value, Variable, constant, loop, routine, shuffle
@@ -61,7 +62,7 @@ def _multiply_group(batch: StackKernel, work: Work, first: Value, count: int) ->
         left, right, total = _gathered(a, lanes, in_a), _gathered(b, lanes, in_b), Variable(lanes.sums.full(0))
         for x, y in zip(left, right, strict=True):
             total.set(lanes.multiply_add(x, y, total))
-        output.write([(c + start * size, total, lanes.mask(len(real)))])
+        write_columns(output, [Column(len(real), [(c + start * size, total)])])
 
 
 @routine

@@ -35,9 +35,16 @@ class Core(NamedTuple):
     strassen_levels: int = 3  # at the most
     strassen_room: int = 16 << 20  # the bytes that its spares may take if C is smaller than this
     compile_cycles: int = 100_000_000  # for one direct kernel
+    # How a direct kernel streams its operands from main memory.
+    most_streams: int = 24  # runs that can be read and written side by side at full speed
+    few_rows: int = 8  # of A. With more, a slice of B is deeper, since updating C costs more than following its rows
+    bytes_ahead: int = 1024  # of the loads along each row of such a slice
+    prefetches_slices: bool = False  # whether a deep product with a small C fetches its next slice of A as well as B
+    dots_chunk: int = 64  # the steps that each lane of `dots` sums by itself, if C has several columns
 
 
 CORES = {
+    "znver3": Core(most_streams=64, few_rows=4, bytes_ahead=256, prefetches_slices=True, dots_chunk=256),
     # A broadcast takes a slot in an arithmetic pipe on Zen 4. On Zen 5 it is free, and loads run out instead.
     "znver4": Core(paired={"avx512": "embedded"}),
     "znver5": Core(paired={"avx512": "registers"}, depth=1056, l2_fraction=0.52),
@@ -64,6 +71,11 @@ class Tuning(Record):
     strassen_levels: Value
     strassen_room: Value
     compile_cycles: Value
+    most_streams: Value
+    few_rows: Value
+    bytes_ahead: Value
+    prefetches_slices: Value
+    dots_chunk: Value
 
 
 def record(processor: Processor, isa: InstructionSet) -> Any:

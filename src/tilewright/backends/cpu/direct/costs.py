@@ -4,13 +4,14 @@ from typing import Any
 
 from tilewright.backends.cpu.cost_model import SHALLOW, Method, Outline, memory_cycles, packing_cycles, real
 from tilewright.backends.cpu.counting import ceil_div, even_size, round_up
-from tilewright.backends.cpu.direct.tiling import Loads, most_accumulators
+from tilewright.backends.cpu.direct.tiling import Ahead, Loads, has_quick_masks, most_accumulators
 from tilewright.backends.cpu.formats import FLOAT16, Format
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.packed.classical import CHUNK
 from tilewright.backends.cpu.plans import Algorithm
 from tilewright.backends.cpu.records import WHOLE, Shape
 from tilewright.backends.cpu.tiles import Order, order_of
+from tilewright.backends.cpu.tuning import Tuning
 from tilewright.jit import (
     FLOAT64,
     Number,
@@ -30,6 +31,7 @@ from tilewright.machine.instruction_sets import InstructionSet
 
 _SHORT_SLICE = 48 << 10  # bytes of B whose rows end too soon to prefetch along them, so the next slice is fetched
 _L1_BYTES = 32 << 10
+_SLICE_BYTES = _L1_BYTES // 2  # of what is prefetched a slice ahead, so that two slices fit
 _LATENCY = 4.4  # of a multiply-add, with a margin: a tile whose sums only just hide it falls behind
 _DOTS_RUN_BYTES = 16384  # of a row, so that the hardware has time to learn to prefetch it
 
@@ -39,7 +41,7 @@ def offer_methods(
     format: Format, isa: InstructionSet, request: Request, outline: Outline, allows_dots: Value, best: Method
 ) -> None:
     """`best` holds the packed method. Put a direct one in its place if any is cheaper, either way round."""
-    given, l2_bytes, candidate = outline.shape, request.tuning.l2_bytes, Method.local()
+    given, tuned, candidate = outline.shape, request.tuning, Method.local()
     has_half = (outline.is_symmetric != 0) | (outline.triangle != WHOLE)  # Only the packed method skips a triangle.
     must_stage = (outline.triangle != WHOLE) | (outline.has_complex_factors != 0)
     least, shape = Variable(best.cycles * select(has_half & (given.m > 64), 0.6, 1)), given.private()
@@ -53,10 +55,10 @@ def offer_methods(
             candidate.clear().update(algorithm=Algorithm.DIRECT, swapped=swapped)
             with either(number == 2) as (dots, rows):
                 with dots:
-                    _estimate_dots(format, isa, shape, l2_bytes, candidate)
+                    _estimate_dots(format, isa, shape, tuned, candidate)
                 with rows:
                     loads = select(number == 1, Loads.PACKED, select(is_run, Loads.IN_PLACE, Loads.GATHERED))
-                    _estimate_rows(format, isa, shape, l2_bytes, loads, candidate)
+                    _estimate_rows(format, isa, shape, tuned, loads, candidate)
             staging = 1200 + 8 * real(m) * n
             writing = select(swapped != 0, _turning_cycles(format, shape, candidate, staging), 0)
             with when((cycles := candidate.cycles + select(must_stage, staging, writing)) < least):
@@ -92,28 +94,31 @@ def _ways(format: Format, sums: Value, steps: Value) -> Any:
     return select(steps > SHALLOW, maximum(8 // (sums * format.parts), 1), 1)
 
 
-def _streams_a(format: Format, shape: Shape, l2_bytes: Value) -> Value:
-    """Whether A is large and has short rows that follow each other, in either order of memory."""
+def _rows_ahead(format: Format, shape: Shape, l2_bytes: Value) -> Value:
+    """Prefetch the next rows if A is large and has short ones that follow each other, in either order of memory."""
     a, k, size = shape.a, shape.k, format.size
     is_large = real(select(a.step != 0, shape.count, 1)) * shape.m * k * size > 2 * l2_bytes
     short_rows = (a.column_step == size) & (a.row_step == k * size) & (k * size <= 4096)
-    return is_large & (shape.n <= 64) & (short_rows | ((a.row_step == size) & (k <= SHALLOW)))
+    follow = short_rows | ((a.row_step == size) & (k <= SHALLOW))
+    return select(is_large & (shape.n <= 64) & follow, Ahead.ROWS, Ahead.NOTHING)
 
 
-def _choose_blocks_of_b(format: Format, shape: Shape, l2_bytes: Value, loads: Value, method: Method) -> None:
+def _choose_blocks_of_b(format: Format, shape: Shape, tuned: Tuning, loads: Value, method: Method) -> None:
     """How `multiply_rows` is to read B, and the depth and the greatest width of a block."""
-    size, m, k, n, room = format.size, shape.m, shape.k, shape.n, l2_bytes // 4
+    size, m, k, n, room = format.size, shape.m, shape.k, shape.n, tuned.l2_bytes // 4
     packs, streamed = loads == Loads.PACKED, select(loads == Loads.IN_PLACE, Loads.STREAMED, loads)
     with either(real(k) * n * size <= select(packs | (m > 8), room, 3 * room)) as (fits, too_large):
         with fits:
-            method.variant.loads = select(real(shape.count) * abs(shape.b.step) > 2 * l2_bytes, streamed, loads)
+            method.variant.loads = select(real(shape.count) * abs(shape.b.step) > 2 * tuned.l2_bytes, streamed, loads)
             method.update(kc=maximum(k, 1), most_columns=n)
         with too_large:
             columns = minimum(n, maximum(room // (k * size), 256))
             packed_depth = maximum(room // (round_up(columns, method.variant.lanes) * size), SHALLOW)
             # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
-            side_by_side = select(((k <= SHALLOW) & (m > 1)) | (m > 8), SHALLOW, 16)
-            method.kc = even_size(k, select(packs, packed_depth, maximum(16384 // (n * size), side_by_side)))
+            side_by_side = select(((k <= SHALLOW) & (m > 1)) | (m > tuned.few_rows), SHALLOW, 16)
+            lines = n + select(tuned.prefetches_slices != 0, m, 0)
+            streamed_depth = maximum(_SLICE_BYTES // (lines * size), side_by_side)
+            method.kc = even_size(k, select(packs, packed_depth, streamed_depth))
             method.most_columns = select(packs, columns, room // (m * format.exact.size))
             method.variant.loads = streamed
 
@@ -128,6 +133,8 @@ def _choose_tile(format: Format, isa: InstructionSet, shape: Shape, method: Meth
     slack, widening = select(is_in_place, 1.04, 1), 1 if format.part_size >= 4 else 1.5
     # Each row of tiles reads the whole block of B, at 32 bytes a cycle if that has left the L1 cache.
     from_l2 = select((m > 4) & (real(kc) * shape.n * format.size > _L1_BYTES), lanes * format.part_size / 32, 0)
+    # At each step, the last vector of a row that is read in place needs a masked load and a blend.
+    masking = 0 if has_quick_masks(isa) else select(is_in_place & (shape.n * parts % lanes != 0), k, 0)
 
     widths = [across for across in (1, 2, 3, 4, 8) if across <= min(accumulators // 2, isa.registers // 4)]
     # A row of B and an element of A need registers too.
@@ -139,7 +146,7 @@ def _choose_tile(format: Format, isa: InstructionSet, shape: Shape, method: Meth
         reading = maximum((rows * parts + across * reads) / 2, across * from_l2)
         step = maximum(sums / 2 * slack, reading, _LATENCY / _ways(format, rows * across, kc))
         each = k * step * widening + ceil_div(k, kc) * (10 + 1.5 * sums)
-        cycles = real(ceil_div(m, rows)) * ceil_div(vectors, across) * each
+        cycles = real(ceil_div(m, rows)) * (ceil_div(vectors, across) * each + masking)
         with when((cycles < least) | ((cycles == least) & (rows < variant.rows))):
             least.set(cycles)
             variant.update(rows=rows, across=across)
@@ -159,32 +166,33 @@ def _chunk(format: Format, kc: Value, steps: Number) -> Number:
     return kc if format is FLOAT16 or format.integer else steps
 
 
-def _distance_ahead(format: Format, shape: Shape, kc: Value, whole_b: Value, is_far: Value) -> Any:
+def _distance_ahead(format: Format, shape: Shape, tuned: Tuning, kc: Value, whole_b: Value, is_short: Value) -> Any:
     """The bytes from a load of a streamed B to its prefetch, or 0 for none."""
     in_later_product = shape.b.step * ceil_div(2048, maximum(shape.k * shape.n * format.size, 1))
-    next_slice = kc * shape.b.row_step
     # With one row of A the loads follow so closely that the hardware does better by itself.
-    along_rows = select(shape.m == 1, 0, select(shape.m == 2, 512, 1024))
-    is_short = is_far & (next_slice > 0) & (next_slice <= _SHORT_SLICE)
-    return select(whole_b, in_later_product, select(is_short, next_slice, along_rows))
+    along_rows = select(shape.m == 1, 0, select(shape.m == 2, 512, select(shape.m > tuned.few_rows, tuned.bytes_ahead, 1024)))
+    return select(whole_b, in_later_product, select(is_short, kc * shape.b.row_step, along_rows))
 
 
 def _estimate_rows(
-    format: Format, isa: InstructionSet, shape: Shape, l2_bytes: Value, loads: Value, method: Method
+    format: Format, isa: InstructionSet, shape: Shape, tuned: Tuning, loads: Value, method: Method
 ) -> None:
-    variant, size, m, k, n = method.variant, format.size, shape.m, shape.k, shape.n
+    variant, size, m, k, n, l2_bytes = method.variant, format.size, shape.m, shape.k, shape.n, tuned.l2_bytes
     lanes = constant(narrower := isa.vector_bytes // format.direct_sum_size)
     while (narrower := narrower // 2) * format.direct_sum_size >= 16:
         lanes = select(narrower >= n * format.parts, narrower, lanes)
     variant.lanes = lanes
-    _choose_blocks_of_b(format, shape, l2_bytes, loads, method)
+    _choose_blocks_of_b(format, shape, tuned, loads, method)
     arithmetic, loads, kc = _choose_tile(format, isa, shape, method), variant.loads, method.kc
 
     a_memory, b_memory = memory_cycles(format, shape, l2_bytes)
     memory, whole_b = a_memory + b_memory, (kc >= k) & (method.most_columns >= n)
     order = order_of(shape.b.column_step, shape.b.row_step, size)
     packing = packing_cycles(order, size, round_up(n, lanes // format.parts), k) + 100
-    is_crowded = ~whole_b & (kc + select(k <= kc, m, 0) > 24)  # with more runs of memory than the hardware follows
+    streams, next_slice = loads == Loads.STREAMED, kc * shape.b.row_step
+    is_short = (next_slice > 0) & (next_slice <= _SHORT_SLICE)
+    by_slices = streams & is_short & (kc < k) & (m <= 64) & (memory > 0) & (tuned.prefetches_slices != 0)
+    is_crowded = ~whole_b & ~by_slices & (kc + select(k <= kc, m, 0) > tuned.most_streams)
     if_packed = _overlapped(arithmetic, a_memory) + b_memory + packing / _uses_of_b(shape)
     cycles = select(loads == Loads.PACKED, if_packed, _overlapped(arithmetic, memory) + select(is_crowded, memory, 0))
     # Each row of a large column-major A is spread over more pages and lines than stay near.
@@ -192,19 +200,23 @@ def _estimate_rows(
     is_spread = (across > down) & (down > 0) & (kc > SHALLOW) & (real(m) * kc * size > l2_bytes // 2)
     method.cycles = cycles + select(is_spread, real(m) * k, 0)
 
-    ways, streams = _ways(format, variant.rows * variant.across, kc), loads == Loads.STREAMED
-    method.ahead = select(streams, _distance_ahead(format, shape, kc, whole_b, b_memory > 0), 0)
-    variant.update(ways=ways, prefetches_a=_streams_a(format, shape, l2_bytes), prefetches_b=method.ahead != 0)
+    ways, ahead = _ways(format, variant.rows * variant.across, kc), _rows_ahead(format, shape, l2_bytes)
+    is_short &= by_slices | (b_memory > 0)
+    method.ahead = select(streams, _distance_ahead(format, shape, tuned, kc, whole_b, is_short), 0)
+    variant.update(ways=ways, prefetches_a=select(by_slices, Ahead.SLICE, ahead), prefetches_b=method.ahead != 0)
     variant.unroll = select(streams & (m <= 2) & (ways == 1), 8, 1)  # With more ways it would reorder the sums.
     method.update(chunk=_chunk(format, kc, CHUNK * ways))
     # A streamed B is best read in whole rows, each by one thread.
     method.shortest_piece = select(streams, maximum(64 * m, 128), maximum(3 * maximum(m, n), 256))
 
 
-def _estimate_dots(format: Format, isa: InstructionSet, shape: Shape, l2_bytes: Value, method: Method) -> None:
+def _estimate_dots(format: Format, isa: InstructionSet, shape: Shape, tuned: Tuning, method: Method) -> None:
     size, m, k, n, lanes = format.size, shape.m, shape.k, shape.n, isa.vector_bytes // format.direct_sum_size
-    elements, most = lanes // format.parts, most_accumulators(format, isa) * 2 // 3
-    across = even_size(n, 4 if most >= 16 else 2)
+    elements, most, l2_bytes = lanes // format.parts, most_accumulators(format, isa) * 2 // 3, tuned.l2_bytes
+    widest = 4 if most >= 16 else 2
+    if isa.name == "avx2" and format.kind == "f":  # Twelve sums, three columns of B and a row of A fill the registers.
+        most, widest = select(n > 2, 12, most), 3
+    across = even_size(n, widest)
     rows = even_size(m, minimum(most // across, select(k > 4 * elements, 4, 16)))  # Long rows are streams of memory.
     ways, sums = select(k < 4 * elements, 1, maximum(4 // (rows * across), 1)), rows * across * format.parts
     kc = even_size(k, l2_bytes // 4 // (n * size), elements)
@@ -215,9 +227,9 @@ def _estimate_dots(format: Format, isa: InstructionSet, shape: Shape, l2_bytes: 
     a_memory, b_memory = memory_cycles(format, shape, l2_bytes)
 
     method.update(cycles=_overlapped(cycles, a_memory + b_memory), kc=kc, most_columns=n)
-    method.update(chunk=_chunk(format, kc, 64 * elements * ways))
+    method.update(chunk=_chunk(format, kc, select(n > 1, tuned.dots_chunk, 64) * elements * ways))
     method.shortest_piece = maximum(3 * maximum(m, n), _DOTS_RUN_BYTES // size)
     method.variant.update(dots=1, lanes=lanes, rows=rows, across=across, ways=ways, unroll=1)
     method.variant.update(
-        loads=select(packs, Loads.PACKED, Loads.IN_PLACE), prefetches_a=_streams_a(format, shape, l2_bytes)
+        loads=select(packs, Loads.PACKED, Loads.IN_PLACE), prefetches_a=_rows_ahead(format, shape, l2_bytes)
     )

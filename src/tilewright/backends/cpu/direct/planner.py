@@ -19,7 +19,7 @@ from tilewright.backends.cpu.counting import ceil_div, round_up
 from tilewright.backends.cpu.direct import specialised
 from tilewright.backends.cpu.direct.costs import can_interleave
 from tilewright.backends.cpu.direct.driver import sweep_region
-from tilewright.backends.cpu.direct.tiling import Loads, general_kernel, most_accumulators
+from tilewright.backends.cpu.direct.tiling import Loads, general_kernel, has_quick_masks, most_accumulators
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.grid import share_out
 from tilewright.backends.cpu.kernels import Family, Request, Variant
@@ -33,6 +33,7 @@ from tilewright.machine.instruction_sets import InstructionSet
 
 _CALL_CYCLES = 3000
 _EXACT_CYCLES, _EXACT_DEPTH = 3_000_000, 64  # past both, a product spends too little on its edges and on starting tiles
+_EXACT_SIDE = 64  # of a C so narrow that many of its tiles are edges
 _BRIEF_CYCLES = 20_000  # too few to go through the pool for, or to look for Ctrl-C midway
 _MOST_WORK_IN_A_CALL = 1 << 28  # multiply-adds, which Ctrl-C can wait for
 _FIELDS = [name for name, _ in DirectVariant.layout._fields_]
@@ -56,7 +57,8 @@ def tailor(
     cycles = whole(total_cycles(format, shape, method, shape.count) + storing) + _CALL_CYCLES
     # Waiting for as many calls as a compile takes costs at most twice the best choice.
     calls = select(is_hot, 0, request.tuning.compile_cycles // cycles)
-    is_short = (method.cycles < _EXACT_CYCLES) | (method.kc <= _EXACT_DEPTH)
+    has_slow_edges = (minimum(shape.m, shape.n) <= _EXACT_SIDE) & (not has_quick_masks(isa))
+    gains = (method.cycles < _EXACT_CYCLES) | (method.kc <= _EXACT_DEPTH) | has_slow_edges
     with either(request.may_compile) as (compiles, cannot):
         with cannot:
             _make_portable(format, isa, variant)
@@ -69,8 +71,8 @@ def tailor(
             with when(calls > 0):
                 _generalise(format, isa, variant)
             # Other shapes share a fitted kernel, so one call repays it. An exact one waits for a second.
-            plan.calls_until_specialised = select(is_short & ~is_hot, maximum(calls, 1), calls)
-            method.wants_exact_kernel = is_short & is_hot
+            plan.calls_until_specialised = select(gains & ~is_hot, maximum(calls, 1), calls)
+            method.wants_exact_kernel = gains & is_hot
             _interleave_if_useful(format, isa, outline, method, pieces)
     columns = select(variant.dots != 0, variant.across, variant.across * variant.lanes // format.parts)
     method.update(mr=variant.rows, nr=columns)

@@ -10,7 +10,7 @@ from tilewright.backends.cpu.counting import ceil_div, first_and_last
 from tilewright.backends.cpu.direct.dots import multiply_dots
 from tilewright.backends.cpu.direct.rows import multiply_rows
 from tilewright.backends.cpu.direct.stacks import Layout, StackKernel, multiply_stack
-from tilewright.backends.cpu.direct.tiling import DirectKernel, Exact, Loads
+from tilewright.backends.cpu.direct.tiling import Ahead, DirectKernel, Exact, Loads
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.kernels import Variant
 from tilewright.backends.cpu.packing import pack_exact
@@ -28,12 +28,11 @@ _exact_kernels: set[tuple[DirectKernel, int, int]] = set()  # each with the step
 
 def kernel_for(format: Format, isa: InstructionSet, widens: bool, variant: Any) -> DirectKernel:
     """From a `DirectVariant.layout`. A kernel that `widens` writes its sums without rounding them to the format."""
-    flags = {name: bool(getattr(variant, name)) for name in ("dots", "prefetches_a", "prefetches_b", "interleaves")}
+    flags = {name: bool(getattr(variant, name)) for name in ("dots", "prefetches_b", "interleaves")}
     counts = {name: getattr(variant, name) for name in ("lanes", "rows", "across", "ways", "unroll")}
-    loads = (
-        Loads.IN_PLACE if variant.dots else Loads(variant.loads)
-    )  # `dots` reads a packed B just as it reads any other.
-    return DirectKernel(isa, format, format.exact if widens else format, loads=loads, **flags, **counts)  # type: ignore[arg-type]
+    loads = Loads.IN_PLACE if variant.dots else Loads(variant.loads)  # `dots` reads a packed B as it reads any other.
+    kinds = {"loads": loads, "prefetches_a": Ahead(variant.prefetches_a)}
+    return DirectKernel(isa, format, format.exact if widens else format, **kinds, **flags, **counts)  # type: ignore[arg-type]
 
 
 def variant_of(kernel: DirectKernel) -> Variant:

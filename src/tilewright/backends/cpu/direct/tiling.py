@@ -33,6 +33,14 @@ class Loads(IntEnum):
     GATHERED = 3  # an element at a time, with any strides
 
 
+class Ahead(IntEnum):
+    """What a kernel prefetches of an A that is in main memory."""
+
+    NOTHING = 0
+    ROWS = 1  # the next ones, which are short and follow each other
+    SLICE = 2  # the next steps of k, if the rows are few
+
+
 class Exact(NamedTuple):
     """What a kernel for just one shape takes as known. The stack, and the number of whole tiles, may still vary."""
 
@@ -60,7 +68,7 @@ class DirectKernel:
     ways: int  # sets of accumulators that take turns along k, where one set would leave the pipes waiting
     loads: Loads
     unroll: int  # a load of its own for each streamed row lets the hardware learn its stride
-    prefetches_a: bool = False  # for short rows that follow each other in main memory
+    prefetches_a: Ahead = Ahead.NOTHING
     prefetches_b: bool = False
     interleaves: bool = False  # for a C of just `rows` rows whose columns follow each other
     exact: Exact | None = None
@@ -86,6 +94,11 @@ def general_kernel(format: Format, isa: InstructionSet) -> DirectKernel:
     """The one that serves the most shapes."""
     lanes = isa.vector_bytes // format.direct_sum_size
     return DirectKernel(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE, 1)
+
+
+def has_quick_masks(isa: InstructionSet) -> bool:
+    """Whether a load or store of part of a vector is about as quick as that of a whole one."""
+    return isa.name == "avx512"
 
 
 def most_accumulators(format: Format, isa: InstructionSet) -> int:
@@ -203,9 +216,14 @@ def sum_steps(
 
 
 def prefetch_a(work: Work, tile: TileChunk, k: Number) -> None:
-    """Fetch the rows to come in the order of memory, as fast as this tile uses its own."""
-    kernel = tile.kernel
-    used = kernel.rows * kernel.format.size  # in each step
-    step = maximum(work.shape.a.column_step, used)
-    for offset in range(0, used * (kernel.elements if kernel.dots else 1) if kernel.prefetches_a else 0, CACHE_LINE):
-        (tile.a_rows[-1] + step * k + (offset + _A_AHEAD)).prefetch()
+    """Fetch what is to come as fast as this tile uses its own part of A."""
+    kernel, a = tile.kernel, work.shape.a
+    if kernel.prefetches_a is Ahead.ROWS:
+        used = kernel.rows * kernel.format.size  # in each step
+        step = maximum(a.column_step, used)
+        for offset in range(0, used * (kernel.elements if kernel.dots else 1), CACHE_LINE):
+            (tile.a_rows[-1] + step * k + (offset + _A_AHEAD)).prefetch()
+    elif kernel.prefetches_a is Ahead.SLICE:
+        # If the rows are runs, a cache line lasts for at least eight steps, so the rows take turns.
+        back = minimum(k % 8, kernel.rows - 1) * select(a.column_step == kernel.format.size, a.row_step, 0)
+        (tile.a_rows[-1] + ((k + work.shape.k) * a.column_step - back)).prefetch()

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
+from tilewright.backends.cpu.direct.tiling import has_quick_masks
 from tilewright.backends.cpu.formats import Lanes, Output
 from tilewright.jit import Pointer, Value, Variable, maximum, minimum, when
 from tilewright.jit.values import stack_array
@@ -30,7 +31,7 @@ def write_columns(output: Output, columns: Sequence[Column]) -> None:
         for vectors, mask in zip(results, masks, strict=True):
             for place, values in vectors:
                 values.set(output.added(values, place, mask))
-    in_pieces = [mask is not None and lanes.isa.name != "avx512" for mask in masks]
+    in_pieces = [mask is not None and not has_quick_masks(lanes.isa) for mask in masks]
     for row in zip(*results, strict=True):  # This is the order of memory.
         for (place, values), mask, is_later in zip(row, masks, in_pieces, strict=True):
             if not is_later:

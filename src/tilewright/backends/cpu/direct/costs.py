@@ -23,6 +23,7 @@ from tilewright.jit import (
     maximum,
     minimum,
     pick,
+    return_,
     routine,
     select,
     when,
@@ -40,31 +41,51 @@ _DOTS_RUN_BYTES = 16384  # of a row, so that the hardware has time to learn to p
 def offer_methods(
     format: Format, isa: InstructionSet, request: Request, outline: Outline, allows_dots: Value, best: Method
 ) -> None:
-    """`best` holds the packed method. Put a direct one in its place if any is cheaper, either way round."""
+    """`best` holds the packed method. Put a direct one in its place if any is cheaper, either way round.
+
+    Two rounds find the best method for a C that lies by rows, and that fixes the order of the sums. If C lies by
+    columns, a third round looks for a transposed method that keeps this order and so spares the staging.
+    """
     given, tuned, candidate = outline.shape, request.tuning, Method.local()
     has_half = (outline.is_symmetric != 0) | (outline.triangle != WHOLE)  # Only the packed method skips a triangle.
     must_stage = (outline.triangle != WHOLE) | (outline.has_complex_factors != 0)
     least, shape = Variable(best.cycles * select(has_half & (given.m > 64), 0.6, 1)), given.private()
-    with loop(2) as swapped:
+    staging = 1200 + 8 * real(given.m) * given.n
+    with loop(3) as round_:
         m, k, n, is_run = shape.m, shape.k, shape.n, shape.b.column_step == format.size
+        keeps_order = round_ == 2
+        with when(keeps_order):
+            with when(must_stage | ~_could_turn(format, given, best)):
+                return_()
+            least.add(staging)
         has_long_rows = (
             (shape.a.column_step == format.size) & (n <= minimum(m, 64)) & (k > _shallowest_dots(format, isa, shape))
         )
-        possible = [is_run | (n * format.parts <= 8), ~is_run | (m > 16), has_long_rows & (allows_dots != 0)]
+        may_dot = has_long_rows & (allows_dots != 0) & ~keeps_order
+        possible = [is_run | (n * format.parts <= 8), ~is_run | (m > 16), may_dot]
         with loop(len(possible)) as number, when(pick(number, possible)):
-            candidate.clear().update(algorithm=Algorithm.DIRECT, swapped=swapped)
+            candidate.clear().update(algorithm=Algorithm.DIRECT, swapped=round_ > 0, kc=select(keeps_order, best.kc, 0))
             with either(number == 2) as (dots, rows):
                 with dots:
                     _estimate_dots(format, isa, shape, tuned, candidate)
                 with rows:
                     loads = select(number == 1, Loads.PACKED, select(is_run, Loads.IN_PLACE, Loads.GATHERED))
                     _estimate_rows(format, isa, shape, tuned, loads, candidate)
-            staging = 1200 + 8 * real(m) * n
-            writing = select(swapped != 0, _turning_cycles(format, shape, candidate, staging), 0)
-            with when((cycles := candidate.cycles + select(must_stage, staging, writing)) < least):
+            writing = select(round_ == 1, _turning_cycles(format, shape, candidate, staging), 0)
+            cycles = candidate.cycles + select(must_stage, staging, writing)
+            with when((cycles < least) & (~keeps_order | (candidate.variant.ways == 1))):
+                with when(keeps_order):  # These two decide how k is cut into pieces.
+                    candidate.update(cycles=best.cycles, shortest_piece=best.shortest_piece)
                 least.set(cycles)
                 best.copy_of(candidate)
         shape.copy_of(given.transposed())
+
+
+def _could_turn(format: Format, shape: Shape, method: Method) -> Any:
+    """Whether the method would stage a C that lies by columns, and takes its steps of k one by one."""
+    is_plain = (method.algorithm == Algorithm.DIRECT) & (method.variant.dots == 0) & (method.variant.ways == 1)
+    stages = (shape.c.order(format.size) == Order.COLUMNS) & (method.swapped == 0) & (shape.m > 1)
+    return is_plain & stages & (shape.k > SHALLOW) & (format.kind != "c")
 
 
 def can_interleave(format: Format, shape: Shape, method: Method) -> Any:
@@ -104,15 +125,16 @@ def _rows_ahead(format: Format, shape: Shape, l2_bytes: Value) -> Value:
 
 
 def _choose_blocks_of_b(format: Format, shape: Shape, tuned: Tuning, loads: Value, method: Method) -> None:
-    """How `multiply_rows` is to read B, and the depth and the greatest width of a block."""
+    """How `multiply_rows` is to read B, the greatest width of a block, and its depth if the method has none yet."""
     size, m, k, n, room = format.size, shape.m, shape.k, shape.n, tuned.l2_bytes // 4
     packs, streamed = loads == Loads.PACKED, select(loads == Loads.IN_PLACE, Loads.STREAMED, loads)
+    depth = method.kc
     with either(real(k) * n * size <= select(packs | (m > 8), room, 3 * room)) as (fits, too_large):
         with fits:
             method.variant.loads = select(real(shape.count) * abs(shape.b.step) > 2 * tuned.l2_bytes, streamed, loads)
             method.update(kc=maximum(k, 1), most_columns=n)
         with too_large:
-            columns = minimum(n, maximum(room // (k * size), 256))
+            columns = minimum(n, select(depth > 0, room // (maximum(depth, 1) * size), maximum(room // (k * size), 256)))
             packed_depth = maximum(room // (round_up(columns, method.variant.lanes) * size), SHALLOW)
             # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
             side_by_side = select(((k <= SHALLOW) & (m > 1)) | (m > tuned.few_rows), SHALLOW, 16)
@@ -121,6 +143,7 @@ def _choose_blocks_of_b(format: Format, shape: Shape, tuned: Tuning, loads: Valu
             method.kc = even_size(k, select(packs, packed_depth, streamed_depth))
             method.most_columns = select(packs, columns, room // (m * format.exact.size))
             method.variant.loads = streamed
+    method.kc = select(depth > 0, depth, method.kc)
 
 
 def _choose_tile(format: Format, isa: InstructionSet, shape: Shape, method: Method) -> Value:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from tilewright.backends.cpu.cost_model import SHALLOW, Method, Outline, memory_cycles, packing_cycles, real
-from tilewright.backends.cpu.counting import ceil_div, even_size, round_up
-from tilewright.backends.cpu.direct.tiling import Ahead, Loads, has_quick_masks, most_accumulators
+from tilewright.backends.cpu.counting import ceil_div, even_size, first_and_last, round_up
+from tilewright.backends.cpu.direct.tiling import Ahead, Loads, has_quick_masks, most_accumulators, run_ahead
 from tilewright.backends.cpu.formats import FLOAT16, Format
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.packed.classical import CHUNK
@@ -62,14 +62,15 @@ def offer_methods(
             (shape.a.column_step == format.size) & (n <= minimum(m, 64)) & (k > _shallowest_dots(format, isa, shape))
         )
         may_dot = has_long_rows & (allows_dots != 0) & ~keeps_order
-        possible = [is_run | (n * format.parts <= 8), ~is_run | (m > 16), may_dot]
+        by_columns = select(_can_transpose(format, isa, shape), Loads.TRANSPOSED, Loads.GATHERED)
+        possible = [is_run | (by_columns == Loads.TRANSPOSED) | (n * format.parts <= 8), ~is_run | (m > 16), may_dot]
         with loop(len(possible)) as number, when(pick(number, possible)):
             candidate.clear().update(algorithm=Algorithm.DIRECT, swapped=round_ > 0, kc=select(keeps_order, best.kc, 0))
             with either(number == 2) as (dots, rows):
                 with dots:
                     _estimate_dots(format, isa, shape, tuned, candidate)
                 with rows:
-                    loads = select(number == 1, Loads.PACKED, select(is_run, Loads.IN_PLACE, Loads.GATHERED))
+                    loads = select(number == 1, Loads.PACKED, select(is_run, Loads.IN_PLACE, by_columns))
                     _estimate_rows(format, isa, shape, tuned, loads, candidate)
             writing = select(round_ == 1, _turning_cycles(format, shape, candidate, staging), 0)
             cycles = candidate.cycles + select(must_stage, staging, writing)
@@ -86,6 +87,13 @@ def _could_turn(format: Format, shape: Shape, method: Method) -> Any:
     is_plain = (method.algorithm == Algorithm.DIRECT) & (method.variant.dots == 0) & (method.variant.ways == 1)
     stages = (shape.c.order(format.size) == Order.COLUMNS) & (method.swapped == 0) & (shape.m > 1)
     return is_plain & stages & (shape.k > SHALLOW) & (format.kind != "c")
+
+
+def _can_transpose(format: Format, isa: InstructionSet, shape: Shape) -> Any:
+    """Whether the kernel could load B as `Loads.TRANSPOSED`, which takes whole AVX2 vectors and one set of sums."""
+    is_served = isa.name == "avx2" and format.kind == "f" and format is not FLOAT16
+    is_wide = 2 * shape.n * format.size > isa.vector_bytes
+    return (shape.b.row_step == format.size) & (shape.k <= SHALLOW) & is_wide & is_served
 
 
 def can_interleave(format: Format, shape: Shape, method: Method) -> Any:
@@ -137,7 +145,7 @@ def _choose_blocks_of_b(format: Format, shape: Shape, tuned: Tuning, loads: Valu
             columns = minimum(n, select(depth > 0, room // (maximum(depth, 1) * size), maximum(room // (k * size), 256)))
             packed_depth = maximum(room // (round_up(columns, method.variant.lanes) * size), SHALLOW)
             # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
-            side_by_side = select(((k <= SHALLOW) & (m > 1)) | (m > tuned.few_rows), SHALLOW, 16)
+            side_by_side = select(((k <= SHALLOW) & ((m > 1) | (loads == Loads.TRANSPOSED))) | (m > tuned.few_rows), SHALLOW, 16)
             lines = n + select(tuned.prefetches_slices != 0, m, 0)
             streamed_depth = maximum(_SLICE_BYTES // (lines * size), side_by_side)
             method.kc = even_size(k, select(packs, packed_depth, streamed_depth))
@@ -151,25 +159,36 @@ def _choose_tile(format: Format, isa: InstructionSet, shape: Shape, method: Meth
     variant, parts, m, k, kc = method.variant, format.parts, shape.m, shape.k, method.kc
     lanes, loads, accumulators = variant.lanes, variant.loads, most_accumulators(format, isa)
     vectors, is_in_place = ceil_div(shape.n * parts, lanes), (loads == Loads.IN_PLACE) | (loads == Loads.STREAMED)
-    straddles = lanes * format.part_size == 64  # two cache lines, in most loads that are in place
-    reads = select(loads == Loads.GATHERED, lanes, select(is_in_place & straddles, 2, 1))
+    # A load that straddles two cache lines counts twice. In place, most of 64 bytes do, and half of AVX2's.
+    straddling = select(lanes * format.part_size == 64, 2.0, 1.5 if isa.name == "avx2" else 1.0)
+    reads = select(loads == Loads.GATHERED, lanes, select(is_in_place, straddling, 1))
+    reads, vectors_at_once = select(loads == Loads.TRANSPOSED, 3, reads), select(loads == Loads.TRANSPOSED, 1, vectors)
+    load_cycles = 0.57 if isa.name == "avx2" else 0.5  # Zen 3 does not quite keep up two loads in each cycle.
     slack, widening = select(is_in_place, 1.04, 1), 1 if format.part_size >= 4 else 1.5
     # Each row of tiles reads the whole block of B, at 32 bytes a cycle if that has left the L1 cache.
     from_l2 = select((m > 4) & (real(kc) * shape.n * format.size > _L1_BYTES), lanes * format.part_size / 32, 0)
     # At each step, the last vector of a row that is read in place needs a masked load and a blend.
-    masking = 0 if has_quick_masks(isa) else select(is_in_place & (shape.n * parts % lanes != 0), k, 0)
+    masking = select(is_in_place & (shape.n * parts % lanes != 0), k, 0)
 
     widths = [across for across in (1, 2, 3, 4, 8) if across <= min(accumulators // 2, isa.registers // 4)]
     # A row of B and an element of A need registers too.
     heights = [min(8, accumulators // across, (isa.registers - across - 1) // (across * parts)) for across in widths]
-    least = Variable(constant(float("inf"), FLOAT64))
-    with loop(len(widths)) as number, when((across := pick(number, widths)) <= vectors):
-        rows = even_size(m, pick(number, heights))
+
+    def tile_cycles(rows: Value, across: Value, ways: Value) -> Any:
         sums = rows * across * parts
-        reading = maximum((rows * parts + across * reads) / 2, across * from_l2)
-        step = maximum(sums / 2 * slack, reading, _LATENCY / _ways(format, rows * across, kc))
-        each = k * step * widening + ceil_div(k, kc) * (10 + 1.5 * sums)
-        cycles = real(ceil_div(m, rows)) * (ceil_div(vectors, across) * each + masking)
+        reading = maximum((rows * parts + across * reads) * load_cycles, across * from_l2)
+        step = maximum(sums / 2 * slack, reading, _LATENCY / ways)
+        return k * step * widening + ceil_div(k, kc) * (10 + 1.5 * sums)
+
+    least = Variable(constant(float("inf"), FLOAT64))
+    with loop(len(widths)) as number, when((across := pick(number, widths)) <= vectors_at_once):
+        rows = even_size(m, pick(number, heights))
+        ways, down, along = _ways(format, rows * across, kc), real(ceil_div(m, rows)), ceil_div(vectors, across)
+        each = tile_cycles(rows, across, ways)
+        cycles = down * along * each
+        if not has_quick_masks(isa):  # Then a thin product gets an exact kernel, whose last tiles are smaller.
+            cycles += down * (masking + tile_cycles(rows, first_and_last(vectors, across)[1], ways) - each)
+            cycles += maximum(along - 1, 0) * (tile_cycles(first_and_last(m, rows)[1], across, ways) - each)
         with when((cycles < least) | ((cycles == least) & (rows < variant.rows))):
             least.set(cycles)
             variant.update(rows=rows, across=across)
@@ -215,7 +234,9 @@ def _estimate_rows(
     streams, next_slice = loads == Loads.STREAMED, kc * shape.b.row_step
     is_short = (next_slice > 0) & (next_slice <= _SHORT_SLICE)
     by_slices = streams & is_short & (kc < k) & (m <= 64) & (memory > 0) & (tuned.prefetches_slices != 0)
-    is_crowded = ~whole_b & ~by_slices & (kc + select(k <= kc, m, 0) > tuned.most_streams)
+    is_one_run = (loads == Loads.TRANSPOSED) & (shape.b.column_step == k * size)
+    runs = select(by_slices | is_one_run, 1, kc) + select(k <= kc, m, 0)
+    is_crowded = ~whole_b & (runs > tuned.most_streams)
     if_packed = _overlapped(arithmetic, a_memory) + b_memory + packing / _uses_of_b(shape)
     cycles = select(loads == Loads.PACKED, if_packed, _overlapped(arithmetic, memory) + select(is_crowded, memory, 0))
     # Each row of a large column-major A is spread over more pages and lines than stay near.
@@ -225,7 +246,8 @@ def _estimate_rows(
 
     ways, ahead = _ways(format, variant.rows * variant.across, kc), _rows_ahead(format, shape, l2_bytes)
     is_short &= by_slices | (b_memory > 0)
-    method.ahead = select(streams, _distance_ahead(format, shape, tuned, kc, whole_b, is_short), 0)
+    in_one_run = select(is_one_run & (b_memory > 0), run_ahead(isa), 0)
+    method.ahead = select(streams, _distance_ahead(format, shape, tuned, kc, whole_b, is_short), in_one_run)
     variant.update(ways=ways, prefetches_a=select(by_slices, Ahead.SLICE, ahead), prefetches_b=method.ahead != 0)
     variant.unroll = select(streams & (m <= 2) & (ways == 1), 8, 1)  # With more ways it would reorder the sums.
     method.update(chunk=_chunk(format, kc, CHUNK * ways))

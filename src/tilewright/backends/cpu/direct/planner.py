@@ -78,11 +78,15 @@ def tailor(
     method.update(mr=variant.rows, nr=columns)
 
 
+def _is_by_columns(variant: DirectVariant) -> Value:
+    return (variant.loads == Loads.GATHERED) | (variant.loads == Loads.TRANSPOSED)
+
+
 def _generalise(format: Format, isa: InstructionSet, variant: DirectVariant) -> None:
     general, rows, across = general_kernel(format, isa), variant.rows, variant.across
     variant.update(prefetches_a=0)
     with when((variant.ways == 1) & ~((variant.loads == Loads.STREAMED) & (rows == 1))):  # Of the others there are few.
-        with either(variant.loads == Loads.GATHERED) as (gathers, loads_vectors):
+        with either(_is_by_columns(variant)) as (gathers, loads_vectors):
             with gathers:
                 variant.update(rows=4, across=1)
             with loads_vectors:
@@ -115,6 +119,7 @@ def _make_portable(format: Format, isa: InstructionSet, variant: DirectVariant) 
         return (ways * 2 + dots) * len(Loads) + loads
 
     loads = select(variant.loads == Loads.STREAMED, Loads.IN_PLACE, variant.loads)
+    loads = select(_is_by_columns(variant), Loads.GATHERED, loads)
     wanted, rows, across = kind(variant.dots, variant.ways, loads), constant(0), constant(0)
     for portable in _portable_variants(format, isa):
         is_it = wanted == kind(portable["dots"], portable["ways"], portable["loads"])

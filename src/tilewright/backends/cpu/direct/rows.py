@@ -1,6 +1,7 @@
 """The direct kernel whose vectors hold neighbouring columns of B and C. It broadcasts A, which may have any strides."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tilewright.backends.cpu.direct.tiling import (
     DirectKernel,
@@ -16,8 +17,10 @@ from tilewright.backends.cpu.direct.tiling import (
 from tilewright.backends.cpu.direct.writing import Column, write_columns
 from tilewright.backends.cpu.formats import ComplexSums, Output
 from tilewright.backends.cpu.plans import Work
-from tilewright.jit import Value, interleave, routine
+from tilewright.jit import Value, interleave, loop, routine, shuffle
 from tilewright.jit.system import CACHE_LINE
+
+_HALF = 16  # bytes of an AVX2 vector. A shuffle that stays within the halves is the quickest.
 
 Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
 
@@ -35,8 +38,8 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
     masks = {first: lanes.mask(tile.columns * format.parts - first) for first in firsts}
     b_row = _row_reader(work, tile, masks)
 
-    def add_step(sums: Sums, k: Value) -> None:
-        row, along = b_row(k), k * work.shape.a.column_step
+    def add_row(sums: Sums, k: Value, row: list[Value]) -> None:
+        along = k * work.shape.a.column_step
         prefetch_a(work, tile, k)
         for a_row, totals in zip(tile.a_rows, sums, strict=True):
             for part in range(format.parts):
@@ -44,7 +47,20 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
                 for total, values in zip(totals, row, strict=True):
                     total[part].set(lanes.multiply_add(scale, values, total[part]))
 
-    sums = sum_steps(kernel, tile.start, tile.stop, 1, add_step)
+    def add_step(sums: Sums, k: Value) -> None:
+        add_row(sums, k, b_row(k))
+
+    def add_steps(sums: Sums, k: Value) -> None:
+        for step, values in enumerate(_transposed_rows(work, tile, k)):
+            add_row(sums, k + step, [values])
+
+    if kernel.loads is Loads.TRANSPOSED:
+        steps = _HALF // format.size
+        sums = sum_steps(kernel, tile.start, tile.stop, steps, add_steps)
+        with loop(tile.stop, tile.stop - (tile.stop - tile.start) % steps) as k:
+            add_step(sums, k)
+    else:
+        sums = sum_steps(kernel, tile.start, tile.stop, 1, add_step)
     columns = _interleaved(tile, sums) if kernel.interleaves else _by_rows(work, tile, sums)
     write_columns(Output(kernel.outputs(kernel.lanes), work.alpha, tile.beta), columns)
 
@@ -52,13 +68,14 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
 def _row_reader(work: Work, tile: TileChunk, masks: Masks) -> Callable[[Value], list[Value]]:
     """What loads the tile's part of row k of B."""
     kernel, lanes, format = tile.kernel, tile.kernel.inputs, tile.kernel.format
-    if kernel.loads is Loads.GATHERED:
+    gathers = kernel.loads in (Loads.GATHERED, Loads.TRANSPOSED)
+    if gathers:
         columns = [tile.b.column_step * clamped(j, tile.columns) for j in range(kernel.columns)]
         places = [column + part * format.part_size for column in columns for part in range(format.parts)]
 
     def read(k: Value) -> list[Value]:
         run = tile.b.at(k, 0)
-        if kernel.loads is Loads.GATHERED:
+        if gathers:
             elements = [(run + place).to(lanes.stored.element)[0] for place in places]
             return [lanes.widen(lanes.stored.of(elements[first : first + kernel.lanes])) for first in masks]
         if kernel.prefetches_b:
@@ -68,6 +85,22 @@ def _row_reader(work: Work, tile: TileChunk, masks: Masks) -> Callable[[Value], 
         return [lanes.load(run + first * format.part_size, None if padded else mask) for first, mask in masks.items()]
 
     return read
+
+
+def _transposed_rows(work: Work, tile: TileChunk, k: Value) -> list[Value]:
+    """The next few rows of a tile that is one vector wide. Each half of the vector is transposed by itself."""
+    kernel, size = tile.kernel, tile.kernel.format.size
+    half = replace(kernel.inputs.stored, lanes=_HALF // size)
+    count, lanes = half.lanes, kernel.lanes
+    runs = [half.load(tile.b.at(k, clamped(j, tile.columns))) for j in range(lanes)]
+    for offset in range(0, lanes * _HALF if kernel.prefetches_b else 0, CACHE_LINE):
+        (tile.b.data + (k * (lanes * size) + work.ahead + offset)).prefetch()
+    rows = [shuffle(low, range(lanes), high) for low, high in zip(runs[:count], runs[count:], strict=True)]
+    zipped = [[start + first + lane // 2 + lane % 2 * lanes for start in (0, count) for lane in range(count)] for first in (0, count // 2)]
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(rows[: count // 2], rows[count // 2 :], strict=True)
+        rows = [shuffle(left, picks, right) for left, right in pairs for picks in zipped]
+    return rows
 
 
 def _by_rows(work: Work, tile: TileChunk, sums: Sums) -> list[Column]:

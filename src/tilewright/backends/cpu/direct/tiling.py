@@ -19,8 +19,6 @@ from tilewright.jit import Number, Pointer, Value, Variable, either, loop, maxim
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
-_A_AHEAD = 1024  # bytes beyond the tile's own rows
-
 Count = Value | int  # an int is known while the code is written
 
 
@@ -31,6 +29,7 @@ class Loads(IntEnum):
     IN_PLACE = 1
     STREAMED = 2  # in place and from main memory: used by all rows of A while it is near
     GATHERED = 3  # an element at a time, with any strides
+    TRANSPOSED = 4  # a few steps of each column at a time, where the columns are runs
 
 
 class Ahead(IntEnum):
@@ -101,6 +100,11 @@ def has_quick_masks(isa: InstructionSet) -> bool:
     return isa.name == "avx512"
 
 
+def run_ahead(isa: InstructionSet) -> int:
+    """How far beyond a tile to prefetch an operand that is one long run of memory. AVX2's was fitted on Zen 3."""
+    return 3072 if isa.name == "avx2" else 1024
+
+
 def most_accumulators(format: Format, isa: InstructionSet) -> int:
     return isa.registers * 3 // 4 // format.parts
 
@@ -162,7 +166,7 @@ def _tiles(kernel: DirectKernel, shape: Shape) -> Iterator[tuple[Cut, Cut]]:
     exact = kernel.exact
     down = shape.m, kernel.rows, exact.heights if exact else None, False
     across = shape.n, kernel.columns, exact.widths if exact else None, not kernel.dots
-    if kernel.loads is Loads.STREAMED:
+    if kernel.loads in (Loads.STREAMED, Loads.TRANSPOSED):
         return ((rows, columns) for columns in _cuts(*across) for rows in _cuts(*down))
     return ((rows, columns) for rows in _cuts(*down) for columns in _cuts(*across))
 
@@ -222,7 +226,7 @@ def prefetch_a(work: Work, tile: TileChunk, k: Number) -> None:
         used = kernel.rows * kernel.format.size  # in each step
         step = maximum(a.column_step, used)
         for offset in range(0, used * (kernel.elements if kernel.dots else 1), CACHE_LINE):
-            (tile.a_rows[-1] + step * k + (offset + _A_AHEAD)).prefetch()
+            (tile.a_rows[-1] + step * k + (offset + run_ahead(kernel.isa))).prefetch()
     elif kernel.prefetches_a is Ahead.SLICE:
         # If the rows are runs, a cache line lasts for at least eight steps, so the rows take turns.
         back = minimum(k % 8, kernel.rows - 1) * select(a.column_step == kernel.format.size, a.row_step, 0)

@@ -131,6 +131,7 @@ class DirectVariant(Record):
     unroll: Value
     prefetches_a: Value
     prefetches_b: Value
+    prefetches_c: Value
     interleaves: Value
 
 

@@ -40,11 +40,12 @@ class Core(NamedTuple):
     few_rows: int = 8  # of A. With more, a slice of B is deeper, since updating C costs more than following its rows
     bytes_ahead: int = 1024  # of the loads along each row of such a slice
     prefetches_slices: bool = False  # whether a deep product with a small C fetches its next slice of A as well as B
+    prefetches_c: bool = False  # whether a shallow product fetches the lines of a thin C before it writes them
     dots_chunk: int = 64  # the steps that each lane of `dots` sums by itself, if C has several columns
 
 
 CORES = {
-    "znver3": Core(most_streams=64, few_rows=4, bytes_ahead=256, prefetches_slices=True, dots_chunk=256),
+    "znver3": Core(most_streams=64, few_rows=4, bytes_ahead=256, prefetches_slices=True, prefetches_c=True, dots_chunk=256),
     # A broadcast takes a slot in an arithmetic pipe on Zen 4. On Zen 5 it is free, and loads run out instead.
     "znver4": Core(paired={"avx512": "embedded"}),
     "znver5": Core(paired={"avx512": "registers"}, depth=1056, l2_fraction=0.52),
@@ -75,6 +76,7 @@ class Tuning(Record):
     few_rows: Value
     bytes_ahead: Value
     prefetches_slices: Value
+    prefetches_c: Value
     dots_chunk: Value
 
 

@@ -249,6 +249,8 @@ def _estimate_rows(
     in_one_run = select(is_one_run & (b_memory > 0), run_ahead(isa), 0)
     method.ahead = select(streams, _distance_ahead(format, shape, tuned, kc, whole_b, is_short), in_one_run)
     variant.update(ways=ways, prefetches_a=select(by_slices, Ahead.SLICE, ahead), prefetches_b=method.ahead != 0)
+    is_large = real(m) * n * size > 8 * l2_bytes
+    variant.prefetches_c = (tuned.prefetches_c != 0) & is_large & (k <= SHALLOW) & (minimum(m, n) <= 64)
     variant.unroll = select(streams & (m <= 2) & (ways == 1), 8, 1)  # With more ways it would reorder the sums.
     method.update(chunk=_chunk(format, kc, CHUNK * ways))
     # A streamed B is best read in whole rows, each by one thread.

@@ -84,7 +84,7 @@ def _is_by_columns(variant: DirectVariant) -> Value:
 
 def _generalise(format: Format, isa: InstructionSet, variant: DirectVariant) -> None:
     general, rows, across = general_kernel(format, isa), variant.rows, variant.across
-    variant.update(prefetches_a=0)
+    variant.update(prefetches_a=0, prefetches_c=0)
     with when((variant.ways == 1) & ~((variant.loads == Loads.STREAMED) & (rows == 1))):  # Of the others there are few.
         with either(_is_by_columns(variant)) as (gathers, loads_vectors):
             with gathers:
@@ -125,7 +125,7 @@ def _make_portable(format: Format, isa: InstructionSet, variant: DirectVariant) 
         is_it = wanted == kind(portable["dots"], portable["ways"], portable["loads"])
         rows, across = select(is_it, portable["rows"], rows), select(is_it, portable["across"], across)
     variant.update(rows=rows, across=across, loads=loads, lanes=general_kernel(format, isa).lanes)
-    variant.update(unroll=1, prefetches_a=0, prefetches_b=0)
+    variant.update(unroll=1, prefetches_a=0, prefetches_b=0, prefetches_c=0)
 
 
 def _interleave_if_useful(format: Format, isa: InstructionSet, outline: Outline, method: Method, pieces: Value) -> None:
@@ -135,7 +135,7 @@ def _interleave_if_useful(format: Format, isa: InstructionSet, outline: Outline,
     is_useful = is_dense & (variant.dots == 0) & (pieces == 1) & (outline.triangle == WHOLE)
     with when(is_useful & can_interleave(format, shape, method)):
         across = minimum(variant.across, most_accumulators(format, isa) // shape.m)
-        variant.update(rows=shape.m, across=across, interleaves=1)
+        variant.update(rows=shape.m, across=across, interleaves=1, prefetches_c=0)
 
 
 @quickly_compiled

@@ -11,6 +11,7 @@ from tilewright.backends.cpu.direct.tiling import (
     clamped,
     known_to,
     prefetch_a,
+    run_ahead,
     sum_steps,
     tile_chunks,
 )
@@ -20,6 +21,7 @@ from tilewright.backends.cpu.plans import Work
 from tilewright.jit import Value, interleave, loop, routine, shuffle
 from tilewright.jit.system import CACHE_LINE
 
+_WIDE_C_AHEAD = 512  # bytes along each row
 _HALF = 16  # bytes of an AVX2 vector. A shuffle that stays within the halves is the quickest.
 
 Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
@@ -54,6 +56,8 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
         for step, values in enumerate(_transposed_rows(work, tile, k)):
             add_row(sums, k + step, [values])
 
+    if kernel.prefetches_c:
+        _prefetch_c(tile)
     if kernel.loads is Loads.TRANSPOSED:
         steps = _HALF // format.size
         sums = sum_steps(kernel, tile.start, tile.stop, steps, add_steps)
@@ -63,6 +67,15 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
         sums = sum_steps(kernel, tile.start, tile.stop, 1, add_step)
     columns = _interleaved(tile, sums) if kernel.interleaves else _by_rows(work, tile, sums)
     write_columns(Output(kernel.outputs(kernel.lanes), work.alpha, tile.beta), columns)
+
+
+def _prefetch_c(tile: TileChunk) -> None:
+    """Fetch a later tile's part of C. A wide C is written as several runs side by side, and a tall one as one run."""
+    kernel = tile.kernel
+    ahead = _WIDE_C_AHEAD if kernel.goes_down_first else run_ahead(kernel.isa)
+    for i in range(kernel.rows):
+        for offset in range(0, kernel.columns * kernel.output.size, CACHE_LINE):
+            (tile.c.at(i, 0) + (ahead + offset)).prefetch()
 
 
 def _row_reader(work: Work, tile: TileChunk, masks: Masks) -> Callable[[Value], list[Value]]:

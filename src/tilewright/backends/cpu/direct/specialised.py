@@ -28,7 +28,7 @@ _exact_kernels: set[tuple[DirectKernel, int, int]] = set()  # each with the step
 
 def kernel_for(format: Format, isa: InstructionSet, widens: bool, variant: Any) -> DirectKernel:
     """From a `DirectVariant.layout`. A kernel that `widens` writes its sums without rounding them to the format."""
-    flags = {name: bool(getattr(variant, name)) for name in ("dots", "prefetches_b", "interleaves")}
+    flags = {name: bool(getattr(variant, name)) for name in ("dots", "prefetches_b", "prefetches_c", "interleaves")}
     counts = {name: getattr(variant, name) for name in ("lanes", "rows", "across", "ways", "unroll")}
     loads = Loads.IN_PLACE if variant.dots else Loads(variant.loads)  # `dots` reads a packed B as it reads any other.
     kinds = {"loads": loads, "prefetches_a": Ahead(variant.prefetches_a)}
@@ -72,6 +72,8 @@ def offer_stack_kernel(request: int, outline_address: int, method_address: int) 
     outline, method = Outline.layout.from_address(outline_address), Method.layout.from_address(method_address)
     shape = Shape.layout.from_buffer_copy(outline.shape)
     if shape.count == 1:  # A tall matrix is a stack of rows.
+        if isa.name == "avx2" and max(shape.k, shape.n) > 2:  # Its shuffles of two registers cost more than they save.
+            return 0
         shape.count, shape.m, shape.a.step, shape.c.step = shape.m, 1, shape.a.row_step, shape.c.row_step
     # `dots` sums in another order.
     if not method.variant.dots and outline.triangle == WHOLE and (kernel := _stack_kernel(format, isa, shape)):

@@ -69,6 +69,7 @@ class DirectKernel:
     unroll: int  # a load of its own for each streamed row lets the hardware learn its stride
     prefetches_a: Ahead = Ahead.NOTHING
     prefetches_b: bool = False
+    prefetches_c: bool = False
     interleaves: bool = False  # for a C of just `rows` rows whose columns follow each other
     exact: Exact | None = None
 
@@ -83,6 +84,11 @@ class DirectKernel:
     def elements(self) -> int:
         """In one vector."""
         return self.lanes // self.format.parts
+
+    @property
+    def goes_down_first(self) -> bool:
+        """Whether all the rows of A use one tile's columns of B before the next are read."""
+        return self.loads in (Loads.STREAMED, Loads.TRANSPOSED)
 
     @property
     def columns(self) -> int:
@@ -166,7 +172,7 @@ def _tiles(kernel: DirectKernel, shape: Shape) -> Iterator[tuple[Cut, Cut]]:
     exact = kernel.exact
     down = shape.m, kernel.rows, exact.heights if exact else None, False
     across = shape.n, kernel.columns, exact.widths if exact else None, not kernel.dots
-    if kernel.loads in (Loads.STREAMED, Loads.TRANSPOSED):
+    if kernel.goes_down_first:
         return ((rows, columns) for columns in _cuts(*across) for rows in _cuts(*down))
     return ((rows, columns) for rows in _cuts(*down) for columns in _cuts(*across))
 

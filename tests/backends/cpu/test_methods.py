@@ -28,7 +28,13 @@ WAYS = {
     "in place": ((50, 20, 24), (50, 24, 33), "C", lambda p: kernel(p).loads is Loads.IN_PLACE),
     "streamed": ((3, 700), (700, 3001), "C", lambda p: kernel(p).loads is Loads.STREAMED),
     "packed": ((3000, 17), (17, 301), "F", lambda p: kernel(p).loads is Loads.PACKED),
-    "gathered": ((3000, 6, 7), (3000, 7, 3), "F", lambda p: kernel(p).loads is Loads.GATHERED),
+    "gathered": ((3000, 4, 7), (3000, 7, 3), "F", lambda p: kernel(p).loads is Loads.GATHERED),
+    "transposed": (
+        (7, 23),
+        (23, 100_003),
+        "F",
+        lambda p: kernel(p).loads is Loads.TRANSPOSED or kernel(p).isa.name != "avx2",
+    ),
     "dots": ((1001, 1003), (1003, 1), "C", lambda p: kernel(p).dots),
     "swapped": ((1, 1003), (1003, 1001), "F", lambda p: p.swapped),
     "deep": ((13, 100_003), (100_003, 11), "C", lambda p: p.staging and p.grid.shape.count > 1),
@@ -65,6 +71,35 @@ def test_a_tall_column_major_a_writes_a_narrow_c_without_staging(dtype, n, plans
     assert chosen.interleaves or chosen.isa.name != "avx512"  # narrower vectors are filled by a row of C
     assert (room[[0, -1]] == 77).all()
     assert np.array_equal(tw.gemm(a, b, room[1:-1], -2, 3), a @ b)
+
+
+@pytest.mark.parametrize("hot", [False, True])
+@pytest.mark.parametrize("dtype", "fd")
+def test_a_column_major_b_of_any_shallow_depth_gives_the_bits_of_a_row_major_one(dtype, hot, tuned):
+    tuned(compile_cycles=0 if hot else 10**12)
+    for m, k, n in ((5, 1, 301), (5, 3, 301), (8, 4, 296), (6, 9, 303), (13, 32, 20_001)):
+        a, b = normal(m, k, dtype=dtype), normal(n, k + 2, dtype=dtype)[:, 1:-1].T
+        assert np.array_equal(tw.matmul(a, b), tw.matmul(a, b.copy()))
+
+
+@pytest.mark.parametrize("hot", [False, True])
+@pytest.mark.parametrize("dtype", "fdFeb")
+@pytest.mark.usefixtures("isa")
+def test_a_row_that_ends_within_a_vector_leaves_its_neighbours_alone(dtype, hot, tuned):
+    tuned(compile_cycles=0 if hot else 10**12)
+    for n in (3, 14, 23):
+        a, b, room = whole(41, 9, dtype=dtype), whole(9, n, dtype=dtype), np.full((41, n + 1), 77, dtype)
+        assert np.array_equal(tw.matmul(a, b, room[:, :-1]), a @ b)
+        assert (room[:, -1] == 77).all()
+
+
+@pytest.mark.parametrize("shape", [(700, 64, 700), (900, 48, 500), (1403, 300, 40)])
+def test_a_column_major_update_is_not_staged_and_has_the_bits_of_a_row_major_one(shape, plans):
+    m, k, n = shape
+    a, b = normal(k, m, dtype="d").T, normal(n, k, dtype="d").T
+    by_columns = tw.matmul(a, b, order="F")
+    assert not plans[0].staging
+    assert np.array_equal(by_columns, tw.matmul(a, b, order="C"))
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -45,7 +45,9 @@ class Core(NamedTuple):
 
 
 CORES = {
-    "znver3": Core(most_streams=64, few_rows=4, bytes_ahead=256, prefetches_slices=True, prefetches_c=True, dots_chunk=256),
+    "znver3": Core(
+        most_streams=64, few_rows=4, bytes_ahead=256, prefetches_slices=True, prefetches_c=True, dots_chunk=256
+    ),
     # A broadcast takes a slot in an arithmetic pipe on Zen 4. On Zen 5 it is free, and loads run out instead.
     "znver4": Core(paired={"avx512": "embedded"}),
     "znver5": Core(paired={"avx512": "registers"}, depth=1056, l2_fraction=0.52),

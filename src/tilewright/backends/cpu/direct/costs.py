@@ -132,6 +132,12 @@ def _rows_ahead(format: Format, shape: Shape, l2_bytes: Value) -> Value:
     return select(is_large & (shape.n <= 64) & follow, Ahead.ROWS, Ahead.NOTHING)
 
 
+def _most_streams(shape: Shape, tuned: Tuning) -> Any:
+    """Rows of B that fall into the same sets of the L1 cache push each other out before many rows of A are done."""
+    collide = ((abs(shape.b.row_step) + 16) % 2048 <= 32) & (abs(shape.b.row_step) > 16) & (shape.m > 16)
+    return select(collide, minimum(tuned.most_streams, 24), tuned.most_streams)
+
+
 def _choose_blocks_of_b(format: Format, shape: Shape, tuned: Tuning, loads: Value, method: Method) -> None:
     """How `multiply_rows` is to read B, the greatest width of a block, and its depth if the method has none yet."""
     size, m, k, n, room = format.size, shape.m, shape.k, shape.n, tuned.l2_bytes // 4
@@ -142,10 +148,15 @@ def _choose_blocks_of_b(format: Format, shape: Shape, tuned: Tuning, loads: Valu
             method.variant.loads = select(real(shape.count) * abs(shape.b.step) > 2 * tuned.l2_bytes, streamed, loads)
             method.update(kc=maximum(k, 1), most_columns=n)
         with too_large:
-            columns = minimum(n, select(depth > 0, room // (maximum(depth, 1) * size), maximum(room // (k * size), 256)))
+            columns = minimum(
+                n, select(depth > 0, room // (maximum(depth, 1) * size), maximum(room // (k * size), 256))
+            )
             packed_depth = maximum(room // (round_up(columns, method.variant.lanes) * size), SHALLOW)
             # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
-            side_by_side = select(((k <= SHALLOW) & ((m > 1) | (loads == Loads.TRANSPOSED))) | (m > tuned.few_rows), SHALLOW, 16)
+            side_by_side = select(
+                ((k <= SHALLOW) & ((m > 1) | (loads == Loads.TRANSPOSED))) | (m > tuned.few_rows), SHALLOW, 16
+            )
+            side_by_side = select(m > 16, maximum(_most_streams(shape, tuned), SHALLOW), side_by_side)
             lines = n + select(tuned.prefetches_slices != 0, m, 0)
             streamed_depth = maximum(_SLICE_BYTES // (lines * size), side_by_side)
             method.kc = even_size(k, select(packs, packed_depth, streamed_depth))
@@ -212,7 +223,9 @@ def _distance_ahead(format: Format, shape: Shape, tuned: Tuning, kc: Value, whol
     """The bytes from a load of a streamed B to its prefetch, or 0 for none."""
     in_later_product = shape.b.step * ceil_div(2048, maximum(shape.k * shape.n * format.size, 1))
     # With one row of A the loads follow so closely that the hardware does better by itself.
-    along_rows = select(shape.m == 1, 0, select(shape.m == 2, 512, select(shape.m > tuned.few_rows, tuned.bytes_ahead, 1024)))
+    along_rows = select(
+        shape.m == 1, 0, select(shape.m == 2, 512, select(shape.m > tuned.few_rows, tuned.bytes_ahead, 1024))
+    )
     return select(whole_b, in_later_product, select(is_short, kc * shape.b.row_step, along_rows))
 
 
@@ -236,7 +249,7 @@ def _estimate_rows(
     by_slices = streams & is_short & (kc < k) & (m <= 64) & (memory > 0) & (tuned.prefetches_slices != 0)
     is_one_run = (loads == Loads.TRANSPOSED) & (shape.b.column_step == k * size)
     runs = select(by_slices | is_one_run, 1, kc) + select(k <= kc, m, 0)
-    is_crowded = ~whole_b & (runs > tuned.most_streams)
+    is_crowded = ~whole_b & (runs > _most_streams(shape, tuned))
     if_packed = _overlapped(arithmetic, a_memory) + b_memory + packing / _uses_of_b(shape)
     cycles = select(loads == Loads.PACKED, if_packed, _overlapped(arithmetic, memory) + select(is_crowded, memory, 0))
     # Each row of a large column-major A is spread over more pages and lines than stay near.
@@ -259,15 +272,18 @@ def _estimate_rows(
 
 def _estimate_dots(format: Format, isa: InstructionSet, shape: Shape, tuned: Tuning, method: Method) -> None:
     size, m, k, n, lanes = format.size, shape.m, shape.k, shape.n, isa.vector_bytes // format.direct_sum_size
-    elements, most, l2_bytes = lanes // format.parts, most_accumulators(format, isa) * 2 // 3, tuned.l2_bytes
-    widest = 4 if most >= 16 else 2
+    elements, usual, l2_bytes = lanes // format.parts, most_accumulators(format, isa) * 2 // 3, tuned.l2_bytes
+    most, widest = constant(usual), 4 if usual >= 16 else 2
     if isa.name == "avx2" and format.kind == "f":  # Twelve sums, three columns of B and a row of A fill the registers.
         most, widest = select(n > 2, 12, most), 3
     across = even_size(n, widest)
     rows = even_size(m, minimum(most // across, select(k > 4 * elements, 4, 16)))  # Long rows are streams of memory.
     ways, sums = select(k < 4 * elements, 1, maximum(4 // (rows * across), 1)), rows * across * format.parts
     kc = even_size(k, l2_bytes // 4 // (n * size), elements)
-    step = maximum(sums / 2, (rows + across) * select(kc * n * size < _L1_BYTES, 1, 1.5), 4 / ways)
+    reading = (rows + across) * select(kc * n * size < _L1_BYTES, 1, 1.5)
+    if isa.name == "avx2":  # Its loads are half as long, and the last tile of an exact kernel may be narrower.
+        reading = (rows + n / ceil_div(n, across)) * select(kc * n * size < _L1_BYTES, 1, 1.25)
+    step = maximum(sums / 2, reading, 4 / ways)
     cycles = real(ceil_div(m, rows)) * ceil_div(n, across) * (ceil_div(k, elements) * step + 10 + 1.5 * sums)
     packs = shape.b.row_step != size
     cycles += select(packs, packing_cycles(constant(Order.SCATTERED), size, n, k) / _uses_of_b(shape), 0)

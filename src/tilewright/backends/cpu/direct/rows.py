@@ -21,7 +21,6 @@ from tilewright.backends.cpu.plans import Work
 from tilewright.jit import Value, interleave, loop, routine, shuffle
 from tilewright.jit.system import CACHE_LINE
 
-_WIDE_C_AHEAD = 512  # bytes along each row
 _HALF = 16  # bytes of an AVX2 vector. A shuffle that stays within the halves is the quickest.
 
 Masks = dict[int, Value | None]  # for each vector of a row, by its first lane
@@ -72,7 +71,7 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
 def _prefetch_c(tile: TileChunk) -> None:
     """Fetch a later tile's part of C. A wide C is written as several runs side by side, and a tall one as one run."""
     kernel = tile.kernel
-    ahead = _WIDE_C_AHEAD if kernel.goes_down_first else run_ahead(kernel.isa)
+    ahead = run_ahead(kernel.isa, side_by_side=kernel.goes_down_first)
     for i in range(kernel.rows):
         for offset in range(0, kernel.columns * kernel.output.size, CACHE_LINE):
             (tile.c.at(i, 0) + (ahead + offset)).prefetch()
@@ -109,7 +108,10 @@ def _transposed_rows(work: Work, tile: TileChunk, k: Value) -> list[Value]:
     for offset in range(0, lanes * _HALF if kernel.prefetches_b else 0, CACHE_LINE):
         (tile.b.data + (k * (lanes * size) + work.ahead + offset)).prefetch()
     rows = [shuffle(low, range(lanes), high) for low, high in zip(runs[:count], runs[count:], strict=True)]
-    zipped = [[start + first + lane // 2 + lane % 2 * lanes for start in (0, count) for lane in range(count)] for first in (0, count // 2)]
+    zipped = [
+        [start + first + lane // 2 + lane % 2 * lanes for start in (0, count) for lane in range(count)]
+        for first in (0, count // 2)
+    ]
     for _ in range(count.bit_length() - 1):
         pairs = zip(rows[: count // 2], rows[count // 2 :], strict=True)
         rows = [shuffle(left, picks, right) for left, right in pairs for picks in zipped]

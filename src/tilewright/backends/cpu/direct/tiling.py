@@ -106,9 +106,12 @@ def has_quick_masks(isa: InstructionSet) -> bool:
     return isa.name == "avx512"
 
 
-def run_ahead(isa: InstructionSet) -> int:
-    """How far beyond a tile to prefetch an operand that is one long run of memory. AVX2's was fitted on Zen 3."""
-    return 3072 if isa.name == "avx2" else 1024
+def run_ahead(isa: InstructionSet, side_by_side: Value | bool = False) -> Number:
+    """The bytes beyond a tile at which to prefetch a long run of memory. Those for AVX2 were fitted on Zen 3.
+
+    Runs that are read side by side each advance slowly, and must share the L1 cache.
+    """
+    return select(side_by_side, 384, 3072) if isa.name == "avx2" else 1024
 
 
 def most_accumulators(format: Format, isa: InstructionSet) -> int:
@@ -231,8 +234,9 @@ def prefetch_a(work: Work, tile: TileChunk, k: Number) -> None:
     if kernel.prefetches_a is Ahead.ROWS:
         used = kernel.rows * kernel.format.size  # in each step
         step = maximum(a.column_step, used)
+        ahead = run_ahead(kernel.isa, side_by_side=a.column_step > used)
         for offset in range(0, used * (kernel.elements if kernel.dots else 1), CACHE_LINE):
-            (tile.a_rows[-1] + step * k + (offset + run_ahead(kernel.isa))).prefetch()
+            (tile.a_rows[-1] + step * k + (offset + ahead)).prefetch()
     elif kernel.prefetches_a is Ahead.SLICE:
         # If the rows are runs, a cache line lasts for at least eight steps, so the rows take turns.
         back = minimum(k % 8, kernel.rows - 1) * select(a.column_step == kernel.format.size, a.row_step, 0)

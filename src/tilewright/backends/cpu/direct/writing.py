@@ -18,14 +18,14 @@ from tilewright.jit.values import stack_array
 class Column(NamedTuple):
     """Vectors of sums that all have the same number of real lanes."""
 
-    count: Value | int  # It may be negative, or more than the lanes.
+    real_lanes: Value | int  # It may be negative, or more than the lanes.
     vectors: list[tuple[Pointer, Value]]  # each with its place in C
 
 
 def write_columns(output: Output, columns: Sequence[Column]) -> None:
     """Do as `output.write` does, which also reads every entry before it writes any."""
     lanes = output.lanes
-    masks = [lanes.mask(column.count) for column in columns]
+    masks = [lanes.mask(column.real_lanes) for column in columns]
     results = [[(place, Variable(output.scaled(sums))) for place, sums in column.vectors] for column in columns]
     with when(output.reads):
         for vectors, mask in zip(results, masks, strict=True):
@@ -38,7 +38,7 @@ def write_columns(output: Output, columns: Sequence[Column]) -> None:
                 lanes.store(place, values, mask)
     for column, vectors, is_due in zip(columns, results, in_pieces, strict=True):
         if is_due:
-            _store_in_pieces(lanes, vectors, maximum(minimum(column.count, lanes.count), 0))
+            _store_in_pieces(lanes, vectors, maximum(minimum(column.real_lanes, lanes.count), 0))
 
 
 def _store_in_pieces(lanes: Lanes, vectors: list[tuple[Pointer, Variable]], count: Value | int) -> None:

@@ -86,6 +86,7 @@ def _could_turn(format: Format, shape: Shape, method: Method) -> Any:
     """Whether the method would stage a C that lies by columns, and takes its steps of k one by one."""
     is_plain = (method.algorithm == Algorithm.DIRECT) & (method.variant.dots == 0) & (method.variant.ways == 1)
     stages = (shape.c.order(format.size) == Order.COLUMNS) & (method.swapped == 0) & (shape.m > 1)
+    stages &= ~can_interleave(format, shape, method) | (shape.c.column_step != shape.m * format.size)
     return is_plain & stages & (shape.k > SHALLOW) & (format.kind != "c")
 
 

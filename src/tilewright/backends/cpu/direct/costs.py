@@ -90,11 +90,15 @@ def _could_turn(format: Format, shape: Shape, method: Method) -> Any:
     return is_plain & stages & (shape.k > SHALLOW) & (format.kind != "c")
 
 
+def _is_avx2_float(format: Format, isa: InstructionSet) -> bool:
+    """Whether each step is a plain load and one multiply-add of AVX2, with no register to spare for anything else."""
+    return isa.name == "avx2" and format.kind == "f" and format is not FLOAT16
+
+
 def _can_transpose(format: Format, isa: InstructionSet, shape: Shape) -> Any:
     """Whether the kernel could load B as `Loads.TRANSPOSED`, which takes whole AVX2 vectors and one set of sums."""
-    is_served = isa.name == "avx2" and format.kind == "f" and format is not FLOAT16
     is_wide = 2 * shape.n * format.size > isa.vector_bytes
-    return (shape.b.row_step == format.size) & (shape.k <= SHALLOW) & is_wide & is_served
+    return (shape.b.row_step == format.size) & (shape.k <= SHALLOW) & is_wide & _is_avx2_float(format, isa)
 
 
 def can_interleave(format: Format, shape: Shape, method: Method) -> Any:
@@ -275,14 +279,14 @@ def _estimate_dots(format: Format, isa: InstructionSet, shape: Shape, tuned: Tun
     size, m, k, n, lanes = format.size, shape.m, shape.k, shape.n, isa.vector_bytes // format.direct_sum_size
     elements, usual, l2_bytes = lanes // format.parts, most_accumulators(format, isa) * 2 // 3, tuned.l2_bytes
     most, widest = constant(usual), 4 if usual >= 16 else 2
-    if isa.name == "avx2" and format.kind == "f":  # Twelve sums, three columns of B and a row of A fill the registers.
+    if _is_avx2_float(format, isa):  # Twelve sums, three columns of B and a row of A fill the registers.
         most, widest = select(n > 2, 12, most), 3
     across = even_size(n, widest)
     rows = even_size(m, minimum(most // across, select(k > 4 * elements, 4, 16)))  # Long rows are streams of memory.
     ways, sums = select(k < 4 * elements, 1, maximum(4 // (rows * across), 1)), rows * across * format.parts
     kc = even_size(k, l2_bytes // 4 // (n * size), elements)
     reading = (rows + across) * select(kc * n * size < _L1_BYTES, 1, 1.5)
-    if isa.name == "avx2":  # Its loads are half as long, and the last tile of an exact kernel may be narrower.
+    if _is_avx2_float(format, isa):  # Its loads are half as long, and the last tile of an exact kernel may be narrower.
         reading = (rows + n / ceil_div(n, across)) * select(kc * n * size < _L1_BYTES, 1, 1.25)
     step = maximum(sums / 2, reading, 4 / ways)
     cycles = real(ceil_div(m, rows)) * ceil_div(n, across) * (ceil_div(k, elements) * step + 10 + 1.5 * sums)

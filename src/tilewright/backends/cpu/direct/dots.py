@@ -15,7 +15,7 @@ from tilewright.backends.cpu.direct.tiling import (
     tile_chunks,
 )
 from tilewright.backends.cpu.direct.writing import Column, write_columns
-from tilewright.backends.cpu.formats import Lanes, Output, alternating, swapped
+from tilewright.backends.cpu.formats import Lanes, alternating, swapped
 from tilewright.backends.cpu.plans import Work
 from tilewright.jit import FLOAT64, Number, Value, constant, every_lane, routine, shuffle, when
 
@@ -107,4 +107,4 @@ def _write(work: Work, tile: TileChunk, sums: dict[Place, Value]) -> None:
             values = shuffle(totals, [lane + each % count for each in range(output.count)])
             columns.append(Column(count, [(tile.c.at(clamped(i, tile.rows), clamped(j, tile.columns)), values)]))
             lane += count
-    write_columns(Output(output, work.alpha, tile.beta), columns)
+    write_columns(output, work.alpha, tile.beta, columns)

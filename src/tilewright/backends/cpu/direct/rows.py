@@ -16,7 +16,7 @@ from tilewright.backends.cpu.direct.tiling import (
     tile_chunks,
 )
 from tilewright.backends.cpu.direct.writing import Column, write_columns
-from tilewright.backends.cpu.formats import ComplexSums, Output
+from tilewright.backends.cpu.formats import ComplexSums
 from tilewright.backends.cpu.plans import Work
 from tilewright.jit import Value, interleave, loop, routine, shuffle
 from tilewright.jit.system import CACHE_LINE
@@ -65,7 +65,7 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
     else:
         sums = sum_steps(kernel, tile.start, tile.stop, 1, add_step)
     columns = _interleaved(tile, sums) if kernel.interleaves else _by_rows(work, tile, sums)
-    write_columns(Output(kernel.outputs(kernel.lanes), work.alpha, tile.beta), columns)
+    write_columns(kernel.outputs(kernel.lanes), work.alpha, tile.beta, columns)
 
 
 def _prefetch_c(tile: TileChunk) -> None:

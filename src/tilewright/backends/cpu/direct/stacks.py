@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.direct.writing import Column, write_columns
-from tilewright.backends.cpu.formats import Format, Lanes, Output
+from tilewright.backends.cpu.formats import Format, Lanes
 from tilewright.backends.cpu.plans import Work
 from tilewright.jit import Pointer, Value, Variable, constant, loop, routine, shuffle
 from tilewright.machine.instruction_sets import InstructionSet
@@ -53,7 +53,6 @@ def _multiply_group(batch: StackKernel, work: Work, first: Value, count: int) ->
     lanes = Lanes(batch.isa, batch.format, batch.isa.vector_bytes // batch.format.sum_size)
     a, b, c = (matrix.data for matrix in work.matrices(first))
     entries = [(number, i, j) for number in range(count) for i in range(batch.m) for j in range(batch.n)]
-    output = Output(lanes, work.alpha, work.beta)
     for start in range(0, len(entries), lanes.count):
         real = entries[start : start + lanes.count]
         chosen = real + real[-1:] * (lanes.count - len(real))  # spare lanes repeat the last entry, and its flags
@@ -62,7 +61,7 @@ def _multiply_group(batch: StackKernel, work: Work, first: Value, count: int) ->
         left, right, total = _gathered(a, lanes, in_a), _gathered(b, lanes, in_b), Variable(lanes.sums.full(0))
         for x, y in zip(left, right, strict=True):
             total.set(lanes.multiply_add(x, y, total))
-        write_columns(output, [Column(len(real), [(c + start * size, total)])])
+        write_columns(lanes, work.alpha, work.beta, [Column(len(real), [(c + start * size, total)])])
 
 
 @routine

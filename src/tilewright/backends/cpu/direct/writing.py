@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tilewright.backends.cpu.direct.tiling import has_quick_masks
 from tilewright.backends.cpu.formats import Lanes, Output
-from tilewright.jit import Pointer, Value, Variable, maximum, minimum, when
+from tilewright.jit import Pointer, Real, Value, Variable, maximum, minimum, when
 from tilewright.jit.values import stack_array
 
 
@@ -22,11 +22,15 @@ class Column(NamedTuple):
     vectors: list[tuple[Pointer, Value]]  # each with its place in C
 
 
-def write_columns(output: Output, columns: Sequence[Column]) -> None:
-    """Do as `output.write` does, which also reads every entry before it writes any."""
-    lanes = output.lanes
+def write_columns(lanes: Lanes, alpha: Real, beta: Real, columns: Sequence[Column]) -> None:
+    """Write `alpha * sums + beta * c`. All entries are read before any is written, so one may be repeated."""
+    output = Output(lanes, alpha, beta)
     masks = [lanes.mask(column.real_lanes) for column in columns]
-    results = [[(place, Variable(output.scaled(sums))) for place, sums in column.vectors] for column in columns]
+    results = [[(place, Variable(sums)) for place, sums in column.vectors] for column in columns]
+    with when(alpha != 1):  # Scaling takes as long as a step of k, of which there may be few.
+        for vectors in results:
+            for _, values in vectors:
+                values.set(output.scaled(values))
     with when(output.reads):
         for vectors, mask in zip(results, masks, strict=True):
             for place, values in vectors:

@@ -205,6 +205,8 @@ def _choose_tile(format: Format, isa: InstructionSet, shape: Shape, method: Meth
         if not has_quick_masks(isa):  # Then a thin product gets an exact kernel, whose last tiles are smaller.
             cycles += down * (masking + tile_cycles(rows, first_and_last(vectors, across)[1], ways) - each)
             cycles += maximum(along - 1, 0) * (tile_cycles(first_and_last(m, rows)[1], across, ways) - each)
+            # Of two tiles that are nearly as good, the lower writes fewer long rows of C side by side.
+            cycles *= 1 + select((k <= SHALLOW) & (m > 64) & (shape.n > 64), 0.005 * rows, 0)
         with when((cycles < least) | ((cycles == least) & (rows < variant.rows))):
             least.set(cycles)
             variant.update(rows=rows, across=across)

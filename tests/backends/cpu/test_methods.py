@@ -114,7 +114,9 @@ def test_spare_lanes_raise_no_flag_and_the_last_entry_does(way):
             tw.matmul(a, b)
 
 
-@pytest.mark.parametrize("shape", [(1, 20_000, 600), (600, 20_000, 1), (4, 8000, 2000), (9, 300_000, 9), (1, 10**6, 1)])
+@pytest.mark.parametrize(
+    "shape", [(1, 20_000, 600), (600, 20_000, 1), (600, 9000, 3), (4, 8000, 2000), (9, 300_000, 9), (1, 10**6, 1)]
+)
 @pytest.mark.parametrize("name", ["normal", "uniform", "heavy first term"])
 def test_thin_products_are_as_accurate_as_numpy(shape, name):
     m, k, n = shape

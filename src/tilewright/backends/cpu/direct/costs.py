@@ -91,7 +91,7 @@ def _could_turn(format: Format, shape: Shape, method: Method) -> Any:
 
 
 def _is_avx2_float(format: Format, isa: InstructionSet) -> bool:
-    """Whether each step is a plain load and one multiply-add of AVX2, with no register to spare for anything else."""
+    """Whether it is AVX2 with a format whose steps need nothing but plain loads and multiply-adds."""
     return isa.name == "avx2" and format.kind == "f" and format is not FLOAT16
 
 
@@ -138,9 +138,22 @@ def _rows_ahead(format: Format, shape: Shape, l2_bytes: Value) -> Value:
 
 
 def _most_streams(shape: Shape, tuned: Tuning) -> Any:
-    """Rows of B that fall into the same sets of the L1 cache push each other out before many rows of A are done."""
+    """The runs of memory that can be followed at once.
+
+    They are fewer if B's rows fall into the same sets of the L1 cache, and must stay there for many rows of A.
+    """
     collide = ((abs(shape.b.row_step) + 16) % 2048 <= 32) & (abs(shape.b.row_step) > 16) & (shape.m > 16)
     return select(collide, minimum(tuned.most_streams, 24), tuned.most_streams)
+
+
+def _streamed_depth(format: Format, shape: Shape, tuned: Tuning, loads: Value) -> Any:
+    """Memory delivers best when few rows of B are read side by side; but each slice is a pass over C."""
+    m, k, n = shape.m, shape.k, shape.n
+    in_one_pass = (k <= SHALLOW) & ((m > 1) | (loads == Loads.TRANSPOSED))
+    side_by_side = select(in_one_pass | (m > tuned.few_rows), SHALLOW, 16)
+    side_by_side = select(m > 16, maximum(_most_streams(shape, tuned), SHALLOW), side_by_side)
+    prefetched_lines = n + select(tuned.prefetches_slices != 0, m, 0)
+    return maximum(_SLICE_BYTES // (prefetched_lines * format.size), side_by_side)
 
 
 def _choose_blocks_of_b(format: Format, shape: Shape, tuned: Tuning, loads: Value, method: Method) -> None:
@@ -153,18 +166,10 @@ def _choose_blocks_of_b(format: Format, shape: Shape, tuned: Tuning, loads: Valu
             method.variant.loads = select(real(shape.count) * abs(shape.b.step) > 2 * tuned.l2_bytes, streamed, loads)
             method.update(kc=maximum(k, 1), most_columns=n)
         with too_large:
-            columns = minimum(
-                n, select(depth > 0, room // (maximum(depth, 1) * size), maximum(room // (k * size), 256))
-            )
+            fitting = room // (select(depth > 0, depth, k) * size)
+            columns = minimum(n, select(depth > 0, fitting, maximum(fitting, 256)))
             packed_depth = maximum(room // (round_up(columns, method.variant.lanes) * size), SHALLOW)
-            # Memory delivers best when few rows are read side by side; but each slice is a pass over C.
-            side_by_side = select(
-                ((k <= SHALLOW) & ((m > 1) | (loads == Loads.TRANSPOSED))) | (m > tuned.few_rows), SHALLOW, 16
-            )
-            side_by_side = select(m > 16, maximum(_most_streams(shape, tuned), SHALLOW), side_by_side)
-            lines = n + select(tuned.prefetches_slices != 0, m, 0)
-            streamed_depth = maximum(_SLICE_BYTES // (lines * size), side_by_side)
-            method.kc = even_size(k, select(packs, packed_depth, streamed_depth))
+            method.kc = even_size(k, select(packs, packed_depth, _streamed_depth(format, shape, tuned, loads)))
             method.most_columns = select(packs, columns, room // (m * format.exact.size))
             method.variant.loads = streamed
     method.kc = select(depth > 0, depth, method.kc)
@@ -230,9 +235,8 @@ def _distance_ahead(format: Format, shape: Shape, tuned: Tuning, kc: Value, whol
     """The bytes from a load of a streamed B to its prefetch, or 0 for none."""
     in_later_product = shape.b.step * ceil_div(2048, maximum(shape.k * shape.n * format.size, 1))
     # With one row of A the loads follow so closely that the hardware does better by itself.
-    along_rows = select(
-        shape.m == 1, 0, select(shape.m == 2, 512, select(shape.m > tuned.few_rows, tuned.bytes_ahead, 1024))
-    )
+    along_rows = select(shape.m == 1, 0, select(shape.m == 2, 512, 1024))
+    along_rows = select(shape.m > tuned.few_rows, tuned.bytes_ahead, along_rows)
     return select(whole_b, in_later_product, select(is_short, kc * shape.b.row_step, along_rows))
 
 
@@ -254,6 +258,7 @@ def _estimate_rows(
     streams, next_slice = loads == Loads.STREAMED, kc * shape.b.row_step
     is_short = (next_slice > 0) & (next_slice <= _SHORT_SLICE)
     by_slices = streams & is_short & (kc < k) & (m <= 64) & (memory > 0) & (tuned.prefetches_slices != 0)
+    # A product is crowded if it has more runs of memory than the hardware follows.
     is_one_run = (loads == Loads.TRANSPOSED) & (shape.b.column_step == k * size)
     runs = select(by_slices | is_one_run, 1, kc) + select(k <= kc, m, 0)
     is_crowded = ~whole_b & (runs > _most_streams(shape, tuned))

@@ -60,7 +60,7 @@ def _multiply_tile(work: Work, tile: TileChunk) -> None:
     if kernel.loads is Loads.TRANSPOSED:
         steps = _HALF // format.size
         sums = sum_steps(kernel, tile.start, tile.stop, steps, add_steps)
-        with loop(tile.stop, tile.stop - (tile.stop - tile.start) % steps) as k:
+        with loop(tile.stop, tile.stop - (tile.stop - tile.start) % steps) as k:  # The last few are gathered.
             add_step(sums, k)
     else:
         sums = sum_steps(kernel, tile.start, tile.stop, 1, add_step)
@@ -105,13 +105,13 @@ def _transposed_rows(work: Work, tile: TileChunk, k: Value) -> list[Value]:
     half = replace(kernel.inputs.stored, lanes=_HALF // size)
     count, lanes = half.lanes, kernel.lanes
     runs = [half.load(tile.b.at(k, clamped(j, tile.columns))) for j in range(lanes)]
+    # The columns follow each other if they are prefetched, and each step uses as many bytes as one vector has.
     for offset in range(0, lanes * _HALF if kernel.prefetches_b else 0, CACHE_LINE):
         (tile.b.data + (k * (lanes * size) + work.ahead + offset)).prefetch()
     rows = [shuffle(low, range(lanes), high) for low, high in zip(runs[:count], runs[count:], strict=True)]
-    zipped = [
-        [start + first + lane // 2 + lane % 2 * lanes for start in (0, count) for lane in range(count)]
-        for first in (0, count // 2)
-    ]
+    # As in `interleave`, each round zips the first lanes of two vectors, and then their last ones.
+    firsts = [start + lane + side for start in (0, count) for lane in range(count // 2) for side in (0, lanes)]
+    zipped = firsts, [lane + count // 2 for lane in firsts]
     for _ in range(count.bit_length() - 1):
         pairs = zip(rows[: count // 2], rows[count // 2 :], strict=True)
         rows = [shuffle(left, picks, right) for left, right in pairs for picks in zipped]

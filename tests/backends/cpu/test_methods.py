@@ -28,7 +28,7 @@ WAYS = {
     "in place": ((50, 20, 24), (50, 24, 33), "C", lambda p: kernel(p).loads is Loads.IN_PLACE),
     "streamed": ((3, 700), (700, 3001), "C", lambda p: kernel(p).loads is Loads.STREAMED),
     "packed": ((3000, 17), (17, 301), "F", lambda p: kernel(p).loads is Loads.PACKED),
-    "gathered": ((3000, 4, 7), (3000, 7, 3), "F", lambda p: kernel(p).loads is Loads.GATHERED),
+    "gathered": ((3000, 6, 7), (3000, 7, 3), "F", lambda p: kernel(p).loads is Loads.GATHERED),
     "transposed": (
         (7, 23),
         (23, 100_003),

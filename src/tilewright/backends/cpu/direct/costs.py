@@ -97,7 +97,7 @@ def _is_avx2_float(format: Format, isa: InstructionSet) -> bool:
 
 def _can_transpose(format: Format, isa: InstructionSet, shape: Shape) -> Any:
     """Whether the kernel could load B as `Loads.TRANSPOSED`, which takes whole AVX2 vectors and one set of sums."""
-    is_wide = 2 * shape.n * format.size > isa.vector_bytes
+    is_wide = shape.n > 32  # Tiny products gain too little to repay compiling one more kernel.
     return (shape.b.row_step == format.size) & (shape.k <= SHALLOW) & is_wide & _is_avx2_float(format, isa)
 
 
@@ -188,8 +188,9 @@ def _choose_tile(format: Format, isa: InstructionSet, shape: Shape, method: Meth
     slack, widening = select(is_in_place, 1.04, 1), 1 if format.part_size >= 4 else 1.5
     # Each row of tiles reads the whole block of B, at 32 bytes a cycle if that has left the L1 cache.
     from_l2 = select((m > 4) & (real(kc) * shape.n * format.size > _L1_BYTES), lanes * format.part_size / 32, 0)
-    # At each step, the last vector of a row that is read in place needs a masked load and a blend.
-    masking = select(is_in_place & (shape.n * parts % lanes != 0), k, 0)
+    # At each step, the last vector of a row that is read in place needs a masked load and a blend. A tiny product
+    # puts up with that, rather than compile the kernels that pack.
+    masking = select(is_in_place & (shape.n * parts % lanes != 0) & (maximum(m, k) > 32), k, 0)
 
     widths = [across for across in (1, 2, 3, 4, 8) if across <= min(accumulators // 2, isa.registers // 4)]
     # A row of B and an element of A need registers too.

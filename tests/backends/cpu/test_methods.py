@@ -77,7 +77,7 @@ def test_a_tall_column_major_a_writes_a_narrow_c_without_staging(dtype, n, plans
 @pytest.mark.parametrize("dtype", "fd")
 def test_a_column_major_b_of_any_shallow_depth_gives_the_bits_of_a_row_major_one(dtype, hot, tuned):
     tuned(compile_cycles=0 if hot else 10**12)
-    for m, k, n in ((5, 1, 301), (5, 3, 301), (8, 4, 296), (6, 9, 303), (13, 32, 20_001)):
+    for m, k, n in ((5, 3, 301), (5, 7, 301), (8, 4, 296), (6, 9, 303), (13, 32, 20_001)):
         a, b = normal(m, k, dtype=dtype), normal(n, k + 2, dtype=dtype)[:, 1:-1].T
         assert np.array_equal(tw.matmul(a, b), tw.matmul(a, b.copy()))
 

@@ -33,6 +33,7 @@ from tilewright.machine.instruction_sets import InstructionSet
 _SHORT_SLICE = 48 << 10  # bytes of B whose rows end too soon to prefetch along them, so the next slice is fetched
 _L1_BYTES = 32 << 10
 _SLICE_BYTES = _L1_BYTES // 2  # of what is prefetched a slice ahead, so that two slices fit
+_MOST_RUNS_WITH_C = 32  # on any core, if rows of C go to main memory beside those of B
 _LATENCY = 4.4  # of a multiply-add, with a margin: a tile whose sums only just hide it falls behind
 _DOTS_RUN_BYTES = 16384  # of a row, so that the hardware has time to learn to prefetch it
 
@@ -57,7 +58,8 @@ def offer_methods(
         with when(keeps_order):
             with when(must_stage | ~_could_turn(format, given, best)):
                 return_()
-            least.add(staging)
+            is_cached = real(m) * n * format.size < tuned.l2_bytes // 4  # Then staging costs less than is usual.
+            least.add(staging * select(is_cached, 0.4, 1))
         has_long_rows = (
             (shape.a.column_step == format.size) & (n <= minimum(m, 64)) & (k > _shallowest_dots(format, isa, shape))
         )
@@ -98,7 +100,8 @@ def _is_avx2_float(format: Format, isa: InstructionSet) -> bool:
 def _can_transpose(format: Format, isa: InstructionSet, shape: Shape) -> Any:
     """Whether the kernel could load B as `Loads.TRANSPOSED`, which takes whole AVX2 vectors and one set of sums."""
     is_wide = shape.n > 32  # Tiny products gain too little to repay compiling one more kernel.
-    return (shape.b.row_step == format.size) & (shape.k <= SHALLOW) & is_wide & _is_avx2_float(format, isa)
+    is_shallow = (shape.k >= 4) & (shape.k <= SHALLOW)  # Four steps are the most that are loaded together.
+    return (shape.b.row_step == format.size) & is_shallow & is_wide & _is_avx2_float(format, isa)
 
 
 def can_interleave(format: Format, shape: Shape, method: Method) -> Any:
@@ -262,7 +265,7 @@ def _estimate_rows(
     # A product is crowded if it has more runs of memory than the hardware follows.
     is_one_run = (loads == Loads.TRANSPOSED) & (shape.b.column_step == k * size)
     runs = select(by_slices | is_one_run, 1, kc) + select(k <= kc, m, 0)
-    is_crowded = ~whole_b & (runs > _most_streams(shape, tuned))
+    is_crowded = ~whole_b & ((runs > _most_streams(shape, tuned)) | ((k <= kc) & (runs > _MOST_RUNS_WITH_C)))
     if_packed = _overlapped(arithmetic, a_memory) + b_memory + packing / _uses_of_b(shape)
     cycles = select(loads == Loads.PACKED, if_packed, _overlapped(arithmetic, memory) + select(is_crowded, memory, 0))
     # Each row of a large column-major A is spread over more pages and lines than stay near.

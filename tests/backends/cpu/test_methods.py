@@ -29,6 +29,12 @@ WAYS = {
     "streamed": ((3, 700), (700, 3001), "C", lambda p: kernel(p).loads is Loads.STREAMED),
     "packed": ((3000, 17), (17, 301), "F", lambda p: kernel(p).loads is Loads.PACKED),
     "gathered": ((3000, 6, 7), (3000, 7, 3), "F", lambda p: kernel(p).loads is Loads.GATHERED),
+    "transposed": (
+        (7, 23),
+        (23, 100_003),
+        "F",
+        lambda p: kernel(p).loads is Loads.TRANSPOSED or kernel(p).isa.name != "avx2",
+    ),
     "dots": ((1001, 1003), (1003, 1), "C", lambda p: kernel(p).dots),
     "swapped": ((1, 1003), (1003, 1001), "F", lambda p: p.swapped),
     "deep": ((13, 100_003), (100_003, 11), "C", lambda p: p.staging and p.grid.shape.count > 1),
@@ -67,6 +73,35 @@ def test_a_tall_column_major_a_writes_a_narrow_c_without_staging(dtype, n, plans
     assert np.array_equal(tw.gemm(a, b, room[1:-1], -2, 3), a @ b)
 
 
+@pytest.mark.parametrize("hot", [False, True])
+@pytest.mark.parametrize("dtype", "fd")
+def test_a_column_major_b_of_any_shallow_depth_gives_the_bits_of_a_row_major_one(dtype, hot, tuned):
+    tuned(compile_cycles=0 if hot else 10**12)
+    for m, k, n in ((5, 3, 301), (5, 7, 301), (8, 4, 296), (6, 9, 303), (13, 32, 20_001)):
+        a, b = normal(m, k, dtype=dtype), normal(n, k + 2, dtype=dtype)[:, 1:-1].T
+        assert np.array_equal(tw.matmul(a, b), tw.matmul(a, b.copy()))
+
+
+@pytest.mark.parametrize("hot", [False, True])
+@pytest.mark.parametrize("dtype", "fdFeb")
+@pytest.mark.usefixtures("isa")
+def test_a_row_that_ends_within_a_vector_leaves_its_neighbours_alone(dtype, hot, tuned):
+    tuned(compile_cycles=0 if hot else 10**12)
+    for n in (3, 14, 23):
+        a, b, room = whole(41, 9, dtype=dtype), whole(9, n, dtype=dtype), np.full((41, n + 1), 77, dtype)
+        assert np.array_equal(tw.matmul(a, b, room[:, :-1]), a @ b)
+        assert (room[:, -1] == 77).all()
+
+
+@pytest.mark.parametrize("shape", [(700, 64, 700), (900, 48, 500), (1403, 300, 40)])
+def test_a_column_major_update_is_not_staged_and_has_the_bits_of_a_row_major_one(shape, plans):
+    m, k, n = shape
+    a, b = normal(k, m, dtype="d").T, normal(n, k, dtype="d").T
+    by_columns = tw.matmul(a, b, order="F")
+    assert not plans[0].staging
+    assert np.array_equal(by_columns, tw.matmul(a, b, order="C"))
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_spare_lanes_raise_no_flag_and_the_last_entry_does(way):
     left, right, order, _ = WAYS[way]
@@ -79,7 +114,9 @@ def test_spare_lanes_raise_no_flag_and_the_last_entry_does(way):
             tw.matmul(a, b)
 
 
-@pytest.mark.parametrize("shape", [(1, 20_000, 600), (600, 20_000, 1), (4, 8000, 2000), (9, 300_000, 9), (1, 10**6, 1)])
+@pytest.mark.parametrize(
+    "shape", [(1, 20_000, 600), (600, 20_000, 1), (600, 9000, 3), (4, 8000, 2000), (9, 300_000, 9), (1, 10**6, 1)]
+)
 @pytest.mark.parametrize("name", ["normal", "uniform", "heavy first term"])
 def test_thin_products_are_as_accurate_as_numpy(shape, name):
     m, k, n = shape

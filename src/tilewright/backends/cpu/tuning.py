@@ -36,10 +36,26 @@ class Core(NamedTuple):
     # Two costs of an element, in multiply-adds, from Zen 5's rates: to pack it for a leaf, and to pass through memory.
     leaf_cost: float = 22
     memory_cost: float = 24
+    # How a direct kernel streams its operands from main memory.
+    most_streams: int = 24  # runs that can be read and written side by side at full speed
+    few_rows: int = 8  # of A. With more, a slice of B is deeper, since updating C costs more than following its rows
+    bytes_ahead: int = 1024  # of the loads along each row of such a slice
+    prefetches_slices: bool = False  # whether a deep product with a small C fetches its next slice of A as well as B
+    prefetches_c: bool = False  # whether a shallow product fetches the lines of a thin C before it writes them
+    dots_chunk: int = 64  # the steps that each lane of `dots` sums by itself, if C has several columns
 
 
 CORES = {
-    "znver3": Core(leaf_cost=16, memory_cost=12),
+    "znver3": Core(
+        most_streams=64,
+        few_rows=4,
+        bytes_ahead=256,
+        prefetches_slices=True,
+        prefetches_c=True,
+        dots_chunk=256,
+        leaf_cost=16,
+        memory_cost=12,
+    ),
     # A broadcast takes a slot in an arithmetic pipe on Zen 4. On Zen 5 it is free, and loads run out instead.
     "znver4": Core(paired={"avx512": "embedded"}),
     "znver5": Core(paired={"avx512": "registers"}, depth=1056, l2_fraction=0.52),
@@ -63,6 +79,12 @@ class Tuning(Record):
     whole_side: Value
     compile_cycles: Value
     strassen_side: Value
+    most_streams: Value
+    few_rows: Value
+    bytes_ahead: Value
+    prefetches_slices: Value
+    prefetches_c: Value
+    dots_chunk: Value
 
 
 def record(processor: Processor, isa: InstructionSet) -> Any:

@@ -19,7 +19,7 @@ from tilewright.backends.cpu.counting import ceil_div, round_up
 from tilewright.backends.cpu.direct import specialised
 from tilewright.backends.cpu.direct.costs import can_interleave
 from tilewright.backends.cpu.direct.driver import sweep_region
-from tilewright.backends.cpu.direct.tiling import Loads, general_kernel, most_accumulators
+from tilewright.backends.cpu.direct.tiling import Loads, general_kernel, has_quick_masks, most_accumulators
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.grid import share_out
 from tilewright.backends.cpu.kernels import Family, Request, Variant
@@ -33,6 +33,7 @@ from tilewright.machine.instruction_sets import InstructionSet
 
 _CALL_CYCLES = 3000
 _EXACT_CYCLES, _EXACT_DEPTH = 3_000_000, 64  # past both, a product spends too little on its edges and on starting tiles
+_EXACT_SIDE = 64  # of a C so narrow that many of its tiles are edges
 _BRIEF_CYCLES = 20_000  # too few to go through the pool for, or to look for Ctrl-C midway
 _MOST_WORK_IN_A_CALL = 1 << 28  # multiply-adds, which Ctrl-C can wait for
 _FIELDS = [name for name, _ in DirectVariant.layout._fields_]
@@ -56,7 +57,8 @@ def tailor(
     cycles = whole(total_cycles(format, shape, method, shape.count) + storing) + _CALL_CYCLES
     # Waiting for as many calls as a compile takes costs at most twice the best choice.
     calls = select(is_hot, 0, request.tuning.compile_cycles // cycles)
-    is_short = (method.cycles < _EXACT_CYCLES) | (method.kc <= _EXACT_DEPTH)
+    has_slow_edges = (minimum(shape.m, shape.n) <= _EXACT_SIDE) & (not has_quick_masks(isa))
+    gains = (method.cycles < _EXACT_CYCLES) | (method.kc <= _EXACT_DEPTH) | has_slow_edges
     with either(request.may_compile) as (compiles, cannot):
         with cannot:
             _make_portable(format, isa, variant)
@@ -69,18 +71,22 @@ def tailor(
             with when(calls > 0):
                 _generalise(format, isa, variant)
             # Other shapes share a fitted kernel, so one call repays it. An exact one waits for a second.
-            plan.calls_until_specialised = select(is_short & ~is_hot, maximum(calls, 1), calls)
-            method.wants_exact_kernel = is_short & is_hot
+            plan.calls_until_specialised = select(gains & ~is_hot, maximum(calls, 1), calls)
+            method.wants_exact_kernel = gains & is_hot
             _interleave_if_useful(format, isa, outline, method, pieces)
     columns = select(variant.dots != 0, variant.across, variant.across * variant.lanes // format.parts)
     method.update(mr=variant.rows, nr=columns)
 
 
+def _is_by_columns(variant: DirectVariant) -> Value:
+    return (variant.loads == Loads.GATHERED) | (variant.loads == Loads.TRANSPOSED)
+
+
 def _generalise(format: Format, isa: InstructionSet, variant: DirectVariant) -> None:
     general, rows, across = general_kernel(format, isa), variant.rows, variant.across
-    variant.update(prefetches_a=0)
+    variant.update(prefetches_a=0, prefetches_c=0)
     with when((variant.ways == 1) & ~((variant.loads == Loads.STREAMED) & (rows == 1))):  # Of the others there are few.
-        with either(variant.loads == Loads.GATHERED) as (gathers, loads_vectors):
+        with either(_is_by_columns(variant)) as (gathers, loads_vectors):
             with gathers:
                 variant.update(rows=4, across=1)
             with loads_vectors:
@@ -113,12 +119,13 @@ def _make_portable(format: Format, isa: InstructionSet, variant: DirectVariant) 
         return (ways * 2 + dots) * len(Loads) + loads
 
     loads = select(variant.loads == Loads.STREAMED, Loads.IN_PLACE, variant.loads)
+    loads = select(_is_by_columns(variant), Loads.GATHERED, loads)
     wanted, rows, across = kind(variant.dots, variant.ways, loads), constant(0), constant(0)
     for portable in _portable_variants(format, isa):
         is_it = wanted == kind(portable["dots"], portable["ways"], portable["loads"])
         rows, across = select(is_it, portable["rows"], rows), select(is_it, portable["across"], across)
     variant.update(rows=rows, across=across, loads=loads, lanes=general_kernel(format, isa).lanes)
-    variant.update(unroll=1, prefetches_a=0, prefetches_b=0)
+    variant.update(unroll=1, prefetches_a=0, prefetches_b=0, prefetches_c=0)
 
 
 def _interleave_if_useful(format: Format, isa: InstructionSet, outline: Outline, method: Method, pieces: Value) -> None:
@@ -128,7 +135,7 @@ def _interleave_if_useful(format: Format, isa: InstructionSet, outline: Outline,
     is_useful = is_dense & (variant.dots == 0) & (pieces == 1) & (outline.triangle == WHOLE)
     with when(is_useful & can_interleave(format, shape, method)):
         across = minimum(variant.across, most_accumulators(format, isa) // shape.m)
-        variant.update(rows=shape.m, across=across, interleaves=1)
+        variant.update(rows=shape.m, across=across, interleaves=1, prefetches_c=0)
 
 
 @quickly_compiled

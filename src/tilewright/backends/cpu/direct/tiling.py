@@ -19,8 +19,6 @@ from tilewright.jit import Number, Pointer, Value, Variable, either, loop, maxim
 from tilewright.jit.system import CACHE_LINE
 from tilewright.machine.instruction_sets import InstructionSet
 
-_A_AHEAD = 1024  # bytes beyond the tile's own rows
-
 Count = Value | int  # an int is known while the code is written
 
 
@@ -31,6 +29,15 @@ class Loads(IntEnum):
     IN_PLACE = 1
     STREAMED = 2  # in place and from main memory: used by all rows of A while it is near
     GATHERED = 3  # an element at a time, with any strides
+    TRANSPOSED = 4  # a few steps of each column at a time, where the columns are runs
+
+
+class Ahead(IntEnum):
+    """What a kernel prefetches of an A that is in main memory."""
+
+    NOTHING = 0
+    ROWS = 1  # the next ones, which are short and follow each other
+    SLICE = 2  # the next steps of k, if the rows are few
 
 
 class Exact(NamedTuple):
@@ -60,8 +67,9 @@ class DirectKernel:
     ways: int  # sets of accumulators that take turns along k, where one set would leave the pipes waiting
     loads: Loads
     unroll: int  # a load of its own for each streamed row lets the hardware learn its stride
-    prefetches_a: bool = False  # for short rows that follow each other in main memory
+    prefetches_a: Ahead = Ahead.NOTHING
     prefetches_b: bool = False
+    prefetches_c: bool = False
     interleaves: bool = False  # for a C of just `rows` rows whose columns follow each other
     exact: Exact | None = None
 
@@ -78,6 +86,11 @@ class DirectKernel:
         return self.lanes // self.format.parts
 
     @property
+    def goes_down_first(self) -> bool:
+        """Whether all the rows of A use one tile's columns of B before the next are read."""
+        return self.loads in (Loads.STREAMED, Loads.TRANSPOSED)
+
+    @property
     def columns(self) -> int:
         return self.across if self.dots else self.across * self.elements
 
@@ -86,6 +99,19 @@ def general_kernel(format: Format, isa: InstructionSet) -> DirectKernel:
     """The one that serves the most shapes."""
     lanes = isa.vector_bytes // format.direct_sum_size
     return DirectKernel(isa, format, format, False, lanes, 4, 2 // format.parts, 1, Loads.IN_PLACE, 1)
+
+
+def has_quick_masks(isa: InstructionSet) -> bool:
+    """Whether a load or store of part of a vector is about as quick as that of a whole one."""
+    return isa.name == "avx512"
+
+
+def run_ahead(isa: InstructionSet, side_by_side: Value | bool = False) -> Number:
+    """The bytes beyond a tile at which to prefetch a long run of memory. Those for AVX2 were fitted on Zen 3.
+
+    Runs that are read side by side each advance slowly, and must share the L1 cache.
+    """
+    return select(side_by_side, 384, 3072) if isa.name == "avx2" else 1024
 
 
 def most_accumulators(format: Format, isa: InstructionSet) -> int:
@@ -149,7 +175,7 @@ def _tiles(kernel: DirectKernel, shape: Shape) -> Iterator[tuple[Cut, Cut]]:
     exact = kernel.exact
     down = shape.m, kernel.rows, exact.heights if exact else None, False
     across = shape.n, kernel.columns, exact.widths if exact else None, not kernel.dots
-    if kernel.loads is Loads.STREAMED:
+    if kernel.goes_down_first:
         return ((rows, columns) for columns in _cuts(*across) for rows in _cuts(*down))
     return ((rows, columns) for rows in _cuts(*down) for columns in _cuts(*across))
 
@@ -203,9 +229,15 @@ def sum_steps(
 
 
 def prefetch_a(work: Work, tile: TileChunk, k: Number) -> None:
-    """Fetch the rows to come in the order of memory, as fast as this tile uses its own."""
-    kernel = tile.kernel
-    used = kernel.rows * kernel.format.size  # in each step
-    step = maximum(work.shape.a.column_step, used)
-    for offset in range(0, used * (kernel.elements if kernel.dots else 1) if kernel.prefetches_a else 0, CACHE_LINE):
-        (tile.a_rows[-1] + step * k + (offset + _A_AHEAD)).prefetch()
+    """Fetch what is to come as fast as this tile uses its own part of A."""
+    kernel, a = tile.kernel, work.shape.a
+    if kernel.prefetches_a is Ahead.ROWS:
+        used = kernel.rows * kernel.format.size  # in each step
+        step = maximum(a.column_step, used)
+        ahead = run_ahead(kernel.isa, side_by_side=a.column_step > used)
+        for offset in range(0, used * (kernel.elements if kernel.dots else 1), CACHE_LINE):
+            (tile.a_rows[-1] + step * k + (offset + ahead)).prefetch()
+    elif kernel.prefetches_a is Ahead.SLICE:
+        # If the rows are runs, a cache line lasts for at least eight steps, so the rows take turns.
+        back = minimum(k % 8, kernel.rows - 1) * select(a.column_step == kernel.format.size, a.row_step, 0)
+        (tile.a_rows[-1] + ((k + work.shape.k) * a.column_step - back)).prefetch()

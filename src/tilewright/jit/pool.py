@@ -94,7 +94,7 @@ def _forget_workers() -> None:
 os.register_at_fork(after_in_child=_forget_workers)
 
 
-def _wait_a_little(spins: Variable) -> None:
+def wait_a_little(spins: Variable) -> None:
     spins.add(1)
     pause()
     with when(spins > _PATIENT_SPINS):
@@ -134,7 +134,7 @@ def _take_part(job: _Job, me: Value) -> None:
         with when(~is_team):
             mailbox.replace(job.pointer.address, _IDLE)  # This withdraws an invitation that was not taken up.
         with repeat(lambda: mailbox.atomic_load() >= _WORKING):
-            _wait_a_little(spins)
+            wait_a_little(spins)
             Outcome(job.outcome).poll()
 
 
@@ -155,7 +155,7 @@ def _serve(me: Value) -> None:
     with repeat(lambda: constant(1, BIT)):
         bedtime, spins = nanoseconds() + _SPIN_NANOSECONDS, Variable(0)
         with repeat(lambda: (member.mailbox.atomic_load() == _IDLE) & (nanoseconds() < bedtime)):
-            _wait_a_little(spins)
+            wait_a_little(spins)
         with when(member.mailbox.replace(_IDLE, _ASLEEP)):
             with repeat(lambda: c_call("sem_wait", member.semaphore, returns=INT) != 0):
                 pause()  # a signal interrupted the wait
@@ -230,6 +230,6 @@ def barrier(team: Team) -> Value:
         team.place("arrived").atomic("xchg", 0)
         passed.atomic("xchg", (before & ~1) + select(outcome.running(), 2, 3))
     with repeat(lambda: passed.atomic_load() == before):
-        _wait_a_little(spins)
+        wait_a_little(spins)
         outcome.poll()
     return ~passed.atomic_load() & 1

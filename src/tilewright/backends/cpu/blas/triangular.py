@@ -132,6 +132,8 @@ def apply(target: Target, request: Request, t: Triangle, b: Block, buffer: Point
 
 @routine
 def _recurse(kernel: _Kernel, request: Request, t: Triangle, b: Block, alpha: Factor, buffer: Pointer) -> None:
+    with when(b.columns == 0):
+        return_()
     # With few columns, the engine reads a block sooner than a leaf could pack it.
     with when(b.rows <= minimum(maximum(4 * b.columns, _LEAST_LEAF), kernel.most_rows)):
         _run_leaf(kernel, request, _Leaf.local(t=t, b=b, alpha=alpha, packed=buffer))

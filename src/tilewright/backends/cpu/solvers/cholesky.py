@@ -10,11 +10,12 @@ from tilewright.backends.cpu.blas.blocks import Block, Target, multiply
 from tilewright.backends.cpu.blas.symmetric import make_diagonal_real
 from tilewright.backends.cpu.blas.triangular import Triangle
 from tilewright.backends.cpu.copying import copy_triangle
-from tilewright.backends.cpu.counting import round_up
+from tilewright.backends.cpu.counting import ceil_div, round_up
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.numbers import Numbers, Parts, PartsVariable
 from tilewright.backends.cpu.records import UPPER, Matrix
 from tilewright.backends.cpu.solvers import inverses
+from tilewright.backends.cpu.solvers.pipeline import Strips, run_pipeline, strip_width
 from tilewright.jit import (
     INDEX,
     Pointer,
@@ -28,6 +29,7 @@ from tilewright.jit import (
     routine,
     select,
     shuffle,
+    stack_array,
     when,
 )
 from tilewright.jit.mathematics import exact
@@ -35,6 +37,7 @@ from tilewright.jit.routines import this_routine
 from tilewright.jit.system import CACHE_LINE, c_call
 
 _LEAF = 160  # real rows, whose square stays in the L2 cache
+_MOST_PIPELINED = 1200
 BUFFER_BYTES = inverses.BUFFER_BYTES
 
 
@@ -47,6 +50,12 @@ def factorise(target: Target, request: Request, a: Block, buffer: Pointer) -> Va
     """In place. Returns 0, or the side of the first leading block that is not positive definite. A NaN passes."""
     with when(a.rows <= _LEAF // target.format.parts):
         return_(_factorise_leaf(target, a, buffer))
+    with when(a.rows <= _MOST_PIPELINED):
+        width, found = strip_width(a.rows), stack_array(INDEX, 1)
+        strips = Strips.local(a=a, width=width, count=ceil_div(a.rows, width), data=found, buffer_bytes=BUFFER_BYTES)
+        found[0] = 0
+        run_pipeline(request, strips.update(step=_step.pointer(target)), buffer)
+        return_(found[0])
     second, between, first, _, _ = _upper(a).halves()
     with when((failure := call(this_routine(), request, first.block, buffer, returns=INDEX)) != 0):
         return_(failure)
@@ -56,6 +65,27 @@ def factorise(target: Target, request: Request, a: Block, buffer: Pointer) -> Va
         return_(0)
     failure = call(this_routine(), request, second.block, buffer, returns=INDEX)
     return select(failure != 0, first.block.rows + failure, 0)
+
+
+@routine
+def _step(target: Target, request: Request, strips: Strips, strip: Value, earlier: Value, buffer: Pointer) -> None:
+    """A strip is some rows, from the diagonal on. Once one has failed, the later ones do nothing."""
+    a, failure, top = strips.a, strips.data.to(INDEX), strip * strips.width
+    rows = minimum(a.rows - top, strips.width)
+    own = a.part(top, top, rows, a.rows - top)
+    square, rest = own.some_columns(0, rows), own.some_columns(rows, own.columns - rows)
+    with when(failure.atomic_load() != 0):
+        return_()
+    with when(earlier < strip):
+        above = a.part(earlier * strips.width, top, strips.width, own.columns)
+        over_square = above.some_columns(0, rows)
+        multiply(target.format, request, over_square.adjoint(), over_square, square, -1, 1, UPPER)
+        multiply(target.format, request, over_square.adjoint(), above.some_columns(rows, rest.columns), rest, -1, 1)
+        return_()
+    with when((place := _factorise_leaf(target, square, buffer)) != 0):
+        failure.atomic("xchg", top + place)
+        return_()
+    triangular.solve(target, request, _upper(square).transposed(conjugates=True), rest, buffer)
 
 
 @routine
@@ -81,8 +111,8 @@ def _factorise_leaf(target: Target, a: Block, buffer: Pointer) -> Value:
             for i, totals in enumerate(sums):
                 for total, offset in zip(totals, offsets, strict=True):
                     numbers.store(u.at(top + i, j) + offset, numbers.load(u.at(top + i, j) + offset) - total)
-        with loop(minimum(top + mr, side), top, only_while=lambda: failure == 0) as i:
-            failure.set(_finish_row(one, numbers, u, top, i, side))
+        with loop(minimum(top + mr, side), top, only_while=lambda: failure == 0) as line:
+            failure.set(_finish_row(one, numbers, u, top, line, side))
     copy_triangle(*target, u, a.matrix, side, constant(UPPER), constant(0))
     return failure
 

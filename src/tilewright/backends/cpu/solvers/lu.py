@@ -7,14 +7,17 @@ factorise what remains. The storage is LAPACK's, in either order of memory, but 
 from tilewright.backends.cpu.blas import triangular
 from tilewright.backends.cpu.blas.blocks import Block, Target, multiply
 from tilewright.backends.cpu.blas.triangular import Triangle
-from tilewright.backends.cpu.counting import round_up
+from tilewright.backends.cpu.counting import ceil_div, round_up
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.records import LOWER, UPPER
 from tilewright.backends.cpu.solvers import inverses, lu_panel
+from tilewright.backends.cpu.solvers.pipeline import Strips, run_pipeline, strip_width
 from tilewright.backends.cpu.solvers.pivoting import exchange_rows
 from tilewright.jit import INDEX, Pointer, Value, call, either, loop, maximum, minimum, return_, routine, when
 from tilewright.jit.routines import this_routine
+
+_LEAST_PIPELINED, _MOST_PIPELINED = 112, 2500  # columns, and rows
 
 
 def buffer_bytes(format: Format, rows: Value, columns: Value) -> Value:
@@ -30,9 +33,15 @@ def _upper(a: Block) -> Triangle:
     return Triangle.local(block=a, triangle=UPPER, is_unit=0)
 
 
-@routine
 def factorise(target: Target, request: Request, a: Block, pivots: Pointer, buffer: Pointer) -> None:
     """In place. A zero on the diagonal of the result means that the matrix is singular."""
+    _factorise(target, True, request, a, pivots, buffer)
+
+
+@routine
+def _factorise(
+    target: Target, may_pipeline: bool, request: Request, a: Block, pivots: Pointer, buffer: Pointer
+) -> None:
     rows, columns, pivots = a.rows, a.columns, pivots.to(INDEX)
     steps = minimum(rows, columns)
     with when((steps == 0) | ~request.outcome.running()):
@@ -40,20 +49,60 @@ def factorise(target: Target, request: Request, a: Block, pivots: Pointer, buffe
     with when((columns <= lu_panel.WIDTH) & (columns <= rows)):
         lu_panel.factorise_panel(target, request, a, pivots, buffer)
         return_()
+    if may_pipeline:
+        with when((columns > _LEAST_PIPELINED) & (columns <= rows) & (rows <= _MOST_PIPELINED)):
+            _factorise_in_strips(target, request, a, pivots, buffer)
+            return_()
     half = minimum(round_up(steps // 2, lu_panel.WIDTH), steps)
     left, right = a.some_columns(0, half), a.some_columns(half, columns - half)
     call(this_routine(), request, left, pivots, buffer)
-    request.stop_if_failed()
-    exchange_rows(target, request, right, pivots, half)
-    triangular.solve(target, request, _lower(left.some_rows(0, half)), right.some_rows(0, half), buffer)
+    _bring_up_to_date(target, request, left, right, pivots, buffer)
     with when(half < steps):
-        below, rest = left.some_rows(half, rows - half), right.some_rows(half, rows - half)
-        multiply(target.format, request, below, right.some_rows(0, half), rest, -1, 1)
-        call(this_routine(), request, rest, pivots + half, buffer)
-        request.stop_if_failed()
-        exchange_rows(target, request, below, pivots + half, steps - half)
+        call(this_routine(), request, right.some_rows(half, rows - half), pivots + half, buffer)
         with loop(steps, half) as step:
             pivots[step] += half
+        exchange_rows(target, request, left, pivots, steps, first=half)
+
+
+@routine
+def _bring_up_to_date(
+    target: Target, request: Request, done: Block, later: Block, pivots: Pointer, buffer: Pointer
+) -> None:
+    """Apply a panel that has been factorised to later columns of the same rows."""
+    width, below = done.columns, done.rows - done.columns
+    exchange_rows(target, request, later, pivots, width)
+    triangular.solve(target, request, _lower(done.some_rows(0, width)), later.some_rows(0, width), buffer)
+    multiply(
+        target.format,
+        request,
+        done.some_rows(width, below),
+        later.some_rows(0, width),
+        later.some_rows(width, below),
+        -1,
+        1,
+    )
+
+
+def _factorise_in_strips(target: Target, request: Request, a: Block, pivots: Pointer, buffer: Pointer) -> None:
+    width = strip_width(a.columns)
+    strips = Strips.local(a=a, width=width, count=ceil_div(a.columns, width), data=pivots)
+    strips.update(step=_step.pointer(target), buffer_bytes=buffer_bytes(target.format, a.rows, width))
+    run_pipeline(request, strips, buffer)
+    with loop(a.columns) as step:
+        pivots[step] += step - step % width
+    exchange_rows(target, request, a, pivots, a.columns, behind=width)
+
+
+@routine
+def _step(target: Target, request: Request, strips: Strips, strip: Value, earlier: Value, buffer: Pointer) -> None:
+    """A strip is some columns. Until the pipeline ends, its pivots count from its own diagonal."""
+    a, top, left = strips.a, earlier * strips.width, strip * strips.width
+    own, pivots = a.part(top, left, a.rows - top, minimum(a.columns - left, strips.width)), strips.data.to(INDEX) + top
+    with either(earlier < strip) as (updates, finishes):
+        with updates:
+            _bring_up_to_date(target, request, a.part(top, top, own.rows, strips.width), own, pivots, buffer)
+        with finishes:
+            _factorise(target, False, request, own, pivots, buffer)
 
 
 @routine

@@ -140,16 +140,17 @@ class _Member:
         """Each has two, used in turn, since the others may still be reading the last."""
         return _Offer(self.panel.buffer + (j % 2 * _MOST_MEMBERS + member) * _OFFER_BYTES)
 
+    def skip_other_magnitudes(self, numbers: Numbers, row: Variable, j: Value, magnitude: Value) -> None:
+        wanted = numbers.vectors.full(magnitude)
+        with repeat(lambda: numbers.vectors.every(numbers.load(self.columns.at(row, j)).magnitude() != wanted)):
+            row.add(numbers.lanes)
+
     def make_offer(self, j: Value, greatest: Value) -> None:
         """The first row with that magnitude."""
         offer, row = self.offer(j, self.me), Variable(self.first)
         with when(greatest > 0):
             for numbers in (self.numbers, self.one):
-                wanted = numbers.vectors.full(greatest)
-                with repeat(
-                    lambda n=numbers, x=wanted: n.vectors.every(n.load(self.columns.at(row, j)).magnitude() != x)
-                ):  # type: ignore[misc]
-                    row.add(numbers.lanes)
+                self.skip_other_magnitudes(numbers, row, j, greatest)
         row.set(select(greatest > 0, row, maximum(j, self.first)))
         offer.update(magnitude=greatest.convert(FLOAT64), row=row)
         with loop(self.panel.a.columns) as k:

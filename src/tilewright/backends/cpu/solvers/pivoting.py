@@ -4,31 +4,48 @@ from tilewright.backends.cpu.blas.blocks import Block, Target
 from tilewright.backends.cpu.cost_model import threads_for
 from tilewright.backends.cpu.counting import ceil_div
 from tilewright.backends.cpu.kernels import Request
-from tilewright.jit import INDEX, Pointer, Record, Value, Vectors, either, loop, minimum, routine, select, when
+from tilewright.jit import INDEX, Number, Pointer, Record, Value, Vectors, either, loop, minimum, routine, select, when
 from tilewright.jit.pool import run_tasks
 
-_BYTES_OF_A_ROW, _COLUMNS_AT_ONCE = 2048, 4  # in a task, where the rows are runs; together, where the columns are
+_BYTES_OF_A_ROW = 2048  # in a task
+_COLUMNS_AT_ONCE = 4  # where the columns are runs
 
 
 class _Exchanges(Record):
     a: Block
     pivots: Pointer
-    count: Value
+    first: Value
+    stop: Value
     undoes: Value
+    behind: Value
+    columns_in_a_task: Value
 
 
 def exchange_rows(
-    target: Target, request: Request, a: Block, pivots: Pointer, count: Value, undoes: Value | int = 0
+    target: Target,
+    request: Request,
+    a: Block,
+    pivots: Pointer,
+    stop: Value,
+    first: Number = 0,
+    undoes: Number = 0,
+    behind: Number = 0,
 ) -> None:
-    """Row i and row `pivots[i]`, for each i below `count` in turn, or from the last if it `undoes` them."""
-    _share_out(target, request, _Exchanges.local(a=a, pivots=pivots, count=count, undoes=undoes))
+    """Row i and row `pivots[i]`, for each i from `first` up to `stop` in turn, or from the last if it `undoes` them.
+
+    With `behind`, each strip of so many columns gets only the exchanges that lie beyond it.
+    """
+    _share_out(
+        target, request, _Exchanges.local(a=a, pivots=pivots, first=first, stop=stop, undoes=undoes, behind=behind)
+    )
 
 
 @routine
 def _share_out(target: Target, request: Request, work: _Exchanges) -> None:
     size, columns = target.format.size, work.a.columns
-    cycles = work.count * columns * select(work.a.matrix.column_step == size, size, 64) // 16
-    tasks, threads = ceil_div(columns * size, _BYTES_OF_A_ROW), threads_for(cycles, request.settings.threads)
+    cycles = (work.stop - work.first) * columns * select(work.a.matrix.column_step == size, size, 64) // 16
+    work.columns_in_a_task = select(work.behind != 0, work.behind, _BYTES_OF_A_ROW // size)
+    tasks, threads = ceil_div(columns, work.columns_in_a_task), threads_for(cycles, request.settings.threads)
     run_tasks(_exchange.pointer(target), work.pointer, tasks, threads, request.outcome)
 
 
@@ -36,31 +53,35 @@ def _share_out(target: Target, request: Request, work: _Exchanges) -> None:
 def _exchange(target: Target, work: _Exchanges, task: Value) -> None:
     """The pool's task: some of the columns."""
     work, size = work.private(), target.format.size
-    a, count, first = work.a.matrix, work.count, task * (_BYTES_OF_A_ROW // size)
-    stop = minimum(first + _BYTES_OF_A_ROW // size, work.a.columns)
+    a, left = work.a.matrix, task * work.columns_in_a_task
+    right = minimum(left + work.columns_in_a_task, work.a.columns)
+    first = select(work.behind != 0, right, work.first)
     single, vectors = (Vectors(size, lanes, integer=True) for lanes in (1, target.isa.vector_bytes // size))
 
     def rows(number: Value) -> tuple[Value, Value]:
-        row = select(work.undoes != 0, count - 1 - number, number)
+        row = select(work.undoes != 0, first + work.stop - 1 - number, number)
         return row, work.pivots.to(INDEX)[row]
 
-    def swap(kind: Vectors, row: Value, other: Value, column: Value) -> None:
-        x, y = kind.load(a.at(row, column)), kind.load(a.at(other, column))
-        kind.store(a.at(row, column), y)
-        kind.store(a.at(other, column), x)
+    def swap(kind: Vectors, places: list[tuple[Pointer, Pointer]]) -> None:
+        """All are read first, since a load that follows a store to an address not yet known may have to wait."""
+        values = [(kind.load(x), kind.load(y)) for x, y in places]
+        for (x, y), (in_x, in_y) in zip(places, values, strict=True):
+            kind.store(x, in_y)
+            kind.store(y, in_x)
 
     with either(a.column_step == size) as (by_rows, by_columns):
-        with by_rows, loop(count) as number:
-            (row, other), in_vectors = rows(number), stop - (stop - first) % vectors.lanes
+        with by_rows, loop(work.stop, first) as number:
+            (row, other), in_vectors = rows(number), right - (right - left) % vectors.lanes
             with when(row != other):
-                with loop(in_vectors, first, step=vectors.lanes) as j:
-                    swap(vectors, row, other, j)
-                with loop(stop, in_vectors) as j:
-                    swap(single, row, other, j)
+                for kind, start, stop in ((vectors, left, in_vectors), (single, in_vectors, right)):
+                    with loop(stop, start, step=kind.lanes) as j:
+                        swap(kind, [(a.at(row, 0) + j * size, a.at(other, 0) + j * size)])
         with by_columns:
-            in_groups = stop - (stop - first) % _COLUMNS_AT_ONCE
-            for start, end, together in ((first, in_groups, _COLUMNS_AT_ONCE), (in_groups, stop, 1)):
-                with loop(end, start, step=together) as j, loop(count) as number:
-                    row, other = rows(number)
-                    for column in range(together):
-                        swap(single, row, other, j + column)
+            in_groups = right - (right - left) % _COLUMNS_AT_ONCE
+            for start, stop, together in ((left, in_groups, _COLUMNS_AT_ONCE), (in_groups, right, 1)):
+                with loop(stop, start, step=together) as j:
+                    columns = [a.at(0, j + column) for column in range(together)]
+                    with loop(work.stop, first) as number:
+                        row, other = (each * size for each in rows(number))
+                        (columns[0] + (a.column_step * (together + number % together) + other)).prefetch()
+                        swap(single, [(column + row, column + other) for column in columns])

@@ -4,7 +4,7 @@ BIN := .venv/bin
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 # The real components that the tests start, under Debian's names.
-PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge linux-perf chromium
+PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge linux-perf chromium libblas-test
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: bench benchmarks test test-numpy test-gpu test-arm test-stress lint packages

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import bench, check, compare, info, multiply, precompile, report, run, submit
+from tilewright.cli import bench, check, compare, info, link, multiply, precompile, report, run, submit
 from tilewright.cli.output import print_lines
 from tilewright.cli.status import refusing_bad_input
 
@@ -21,6 +21,7 @@ app.command()(bench.bench)
 app.command()(check.check)
 app.command()(compare.compare)
 app.command()(info.info)
+app.command()(link.link)
 app.command()(multiply.multiply)
 app.command()(precompile.precompile)
 app.command()(report.report)

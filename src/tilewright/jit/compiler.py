@@ -5,7 +5,8 @@ import functools
 import mmap
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,22 @@ _SPARE_MAPPINGS, _LOADS_BETWEEN_COUNTS = 2000, 64  # Each load takes up to three
 
 _loads = 0
 
+# While this is set, code is made for the system's linker instead of for this process, and is position-independent.
+is_for_linker = ContextVar("tilewright.is_for_linker", default=False)
 
-def _new_target(isa: InstructionSet | None, is_quick: bool = False) -> Any:
+
+@contextlib.contextmanager
+def for_linker() -> Iterator[None]:
+    """Hold the lock, and set `is_for_linker`."""
+    with lock:
+        token = is_for_linker.set(True)
+        try:
+            yield
+        finally:
+            is_for_linker.reset(token)
+
+
+def _new_target(isa: InstructionSet | None, is_quick: bool = False, is_linked: bool = False) -> Any:
     if isa and isa.architecture not in (None, os.uname().machine):
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
@@ -37,7 +52,8 @@ def _new_target(isa: InstructionSet | None, is_quick: bool = False) -> Any:
     llvm.initialize_native_asmparser()
     triple = f"{isa.architecture}-unknown-linux-gnu" if isa and isa.architecture else llvm.get_process_triple()
     features = ",".join(f"+{feature}" for feature in isa.features) if isa else ""
-    return llvm.Target.from_triple(triple).create_target_machine(features=features, opt=0 if is_quick else 2, jit=True)
+    model = {"reloc": "pic", "codemodel": "small"} if is_linked else {"jit": True}
+    return llvm.Target.from_triple(triple).create_target_machine(features=features, opt=0 if is_quick else 2, **model)
 
 
 _target = functools.cache(_new_target)
@@ -73,7 +89,7 @@ def _require_mappings() -> None:
 def _optimised(module: ir.Module, isa: InstructionSet) -> Any:
     """Generators unroll and vectorise by themselves, so a few clean-up passes do, in a fraction of -O2's time."""
     _require_room(_ROOM)
-    target = _target(isa, False)
+    target = _target(isa, False, False)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     _require_room(_ROOM + _ROOM_PER_CHARACTER * len(text := str(module)))
     parsed = llvm.parse_assembly(text)
@@ -92,7 +108,7 @@ def _optimised(module: ir.Module, isa: InstructionSet) -> Any:
 def translate(module: ir.Module, isa: InstructionSet, is_quick: bool) -> bytes:
     """The module as an object file. A quick translation takes a third of the time, and its code three times as long."""
     optimised = _optimised(module, isa)
-    return bytes(_target(isa, is_quick).emit_object(optimised))
+    return bytes(_target(isa, is_quick, is_for_linker.get()).emit_object(optimised))
 
 
 @interrupts.deferred()
@@ -114,4 +130,4 @@ def load(objects: Mapping[str, bytes], outside: Mapping[str, int]) -> Sequence[i
 @interrupts.deferred()
 def assembly(module: ir.Module, isa: InstructionSet) -> str:
     optimised = _optimised(module, isa)
-    return str(_target(isa, False).emit_assembly(optimised))
+    return str(_target(isa, False, False).emit_assembly(optimised))

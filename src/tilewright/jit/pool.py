@@ -82,7 +82,7 @@ class _Member:
 _pool = _Pool.layout()
 _members = (ctypes.c_int64 * (_Member.WORDS * MAX_THREADS))()
 _POOL, _MEMBERS = shared_memory("pool", _pool), shared_memory("pool_members", _members)
-_PLACES = shared_memory("openmp_places", affinity.native_mask)
+PLACES = shared_memory("openmp_places", affinity.native_mask)
 
 
 def _forget_workers() -> None:
@@ -92,6 +92,14 @@ def _forget_workers() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_workers)
+
+
+@quickly_compiled
+def forget_workers() -> None:
+    """The same for a library without Python."""
+    pool = _Pool.over(_POOL)
+    c_call("memset", _MEMBERS.pointer, 0, 8 * _Member.WORDS * (pool.workers + 1))
+    pool.clear()
 
 
 def _wait_a_little(spins: Variable) -> None:
@@ -140,7 +148,7 @@ def _take_part(job: _Job, me: Value) -> None:
 
 def _move_to_all_cores() -> None:
     """The thread that started this one may be pinned, and so may the process's first thread, by OpenMP."""
-    size, places = affinity.MASK_BYTES, _PLACES.pointer
+    size, places = affinity.MASK_BYTES, PLACES.pointer
     with when(c_call("sched_setaffinity", 0, size, places, returns=INT) != 0):  # An empty mask is refused.
         cores = stack_array(BYTE, size)
         with when(c_call("sched_getaffinity", c_call("getpid", returns=INT), size, cores, returns=INT) == 0):

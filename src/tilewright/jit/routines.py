@@ -104,16 +104,21 @@ class Routine(Generic[Parameters, Result]):
             _load(names)
             self._addresses.update(zip(variants, map(_loaded.__getitem__, names), strict=True))
 
+    def objects_for_linker(self, *variant: Hashable) -> dict[str, _Object]:
+        """One variant, and then all that it calls, by name. They are cached apart from the code that Python loads."""
+        with compiler.for_linker():
+            return _not_loaded([self._build(variant)])
+
     def _name(self, variant: tuple[Hashable, ...]) -> str:
         """A variant's `repr` must say all that there is to say about it, and the same in every process."""
-        return cache.entry_name(self._write.__name__, f"{self._identity}{variant!r}")
+        return cache.entry_name(self._write.__name__, f"{self._identity}{variant!r}{compiler.is_for_linker.get()}")
 
     def _build(self, variant: tuple[Hashable, ...]) -> str:
         """Make sure that the variant is among the `_objects`, and return its name."""
         name = self._name(variant)
         if name not in _objects and not (self._is_cached and _read(name)):
             module = self._module(variant)
-            used = [each.name for each in module.global_values if isinstance(each, ir.GlobalVariable)]
+            used = [x.name for x in module.global_values if isinstance(x, ir.GlobalVariable) and not x.initializer]
             callees, outside = (tuple(each for each in used if (each in _objects) == own) for own in (True, False))
             if missing := [each for each in outside if symbols.resolve(each) is None]:
                 raise OSError(f"generated code needs {', '.join(missing)}, which this system does not have")
@@ -169,14 +174,19 @@ def _read(name: str) -> bool:
     return name in _objects
 
 
-@interrupts.deferred()  # LLVM must not be given the same object twice.
-def _load(names: Sequence[str]) -> None:
+def _not_loaded(names: Sequence[str]) -> dict[str, _Object]:
+    """Those of these objects, and of all that they call, that this process has not loaded."""
     waiting, needed = list(names), dict[str, _Object]()
     while waiting:
         if (each := waiting.pop()) not in _loaded and each not in needed:
             needed[each] = _objects[each]
             waiting += needed[each].callees
-    if needed:
+    return needed
+
+
+@interrupts.deferred()  # LLVM must not be given the same object twice.
+def _load(names: Sequence[str]) -> None:
+    if needed := _not_loaded(names):
         outside = {used: symbols.resolve(used) or 0 for each in needed.values() for used in each.outside}
         addresses = compiler.load({each: found.code for each, found in needed.items()}, outside)
         _loaded.update(zip(needed, addresses, strict=True))

@@ -19,7 +19,8 @@ from tilewright.jit.values import INDEX, INT, Number, Pointer, Value, Variable, 
 _HUGE_PAGE = 2 << 20  # packed blocks in small pages collide in the L2 cache and overrun the TLB
 _MOST_KEPT = 32 << 20  # A larger buffer, such as a solver's copy of its matrix, goes back to the system.
 _NO_KEY = -1
-_KEY = shared_memory("scratch_key", ctypes.c_int64(_NO_KEY))  # under which the C library keeps each thread's top buffer
+# The key under which the C library keeps each thread's top buffer. It is stored plus one, so that zero means none.
+_KEY = shared_memory("scratch_key", ctypes.c_int64())
 
 
 class _Buffer(Record):
@@ -39,7 +40,7 @@ def _free_all(top: Value) -> None:
 
 
 def _key() -> Value:
-    return _KEY.pointer.atomic_load()
+    return _KEY.pointer.atomic_load() - 1
 
 
 def _make_key() -> None:
@@ -47,7 +48,7 @@ def _make_key() -> None:
     made = stack_array(INT, 1)
     with when(c_call("pthread_key_create", made, _free_all.pointer(), returns=INT) != 0):
         return_(0)
-    with when(~_KEY.pointer.replace(_NO_KEY, made[0].convert(INDEX))):
+    with when(~_KEY.pointer.replace(0, made[0].convert(INDEX) + 1)):
         c_call("pthread_key_delete", made[0])
 
 

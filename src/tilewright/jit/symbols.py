@@ -3,6 +3,9 @@
 Compiled code is kept on disk and loaded into other processes, so it may hold no address. It names what it needs, and
 the names are resolved when it is loaded. A name is that of a `Symbol`, of a function of the C library or the
 interpreter, or "library:function" for a function of another shared library.
+
+A library that is linked to run without Python has memory of its own for each `Symbol`, which starts as zeros. There
+a Python object is one byte, and only its address is of any use.
 """
 
 import ctypes
@@ -14,6 +17,7 @@ from tilewright.jit.values import Pointer, Value, external
 Thing = TypeVar("Thing")
 
 _addresses: dict[str, int] = {}
+sizes: dict[str, int] = {}  # of each `Symbol`, in bytes
 
 
 def immortal(thing: Thing) -> Thing:
@@ -25,9 +29,9 @@ def immortal(thing: Thing) -> Thing:
 class Symbol:
     """Something in this process that generated code may use. The name must mean the same in every process."""
 
-    def __init__(self, name: str, address: int) -> None:
+    def __init__(self, name: str, address: int, size: int = 1) -> None:
         self.name = f"tilewright.{name}"
-        _addresses[self.name] = address
+        _addresses[self.name], sizes[self.name] = address, size
 
     @property
     def pointer(self) -> Pointer:
@@ -40,7 +44,7 @@ class Symbol:
 
 def shared_memory(name: str, memory: Any) -> Symbol:
     """The bytes of a ctypes object."""
-    return Symbol(name, ctypes.addressof(immortal(memory)))
+    return Symbol(name, ctypes.addressof(immortal(memory)), ctypes.sizeof(memory))
 
 
 def python_object(name: str, thing: object) -> Symbol:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilewright.jit.flow import repeat
 from tilewright.jit.symbols import shared_memory
-from tilewright.jit.values import INDEX, Number, Value, Variable, constant, select
+from tilewright.jit.values import INDEX, Number, Pointer, Value, Variable, constant, select
 
 MIX = 0x5851F42D4C957F2D  # Knuth's multiplier for 64 bits
 
@@ -41,13 +41,26 @@ class Table:
 
     def get(self, *key: Number) -> Value:
         """Writes the search. It gives 0 for a key that is not there."""
+        return self._search(key)[1]
+
+    def write_put(self, key: Sequence[Number], address: Value) -> None:
+        """As `put`, for a library without Python. The table must have room, and no other thread may be using it."""
+        row, _ = self._search(key)
+        for place, word in enumerate((address, *key)):
+            row[place] = word
+
+    def _row(self, index: Value) -> Pointer:
+        return self._symbol.pointer.to(INDEX) + index * self._row_words
+
+    def _search(self, key: Sequence[Number]) -> tuple[Pointer, Value]:
+        """The key's row and its address, or else a free row and 0."""
         digest = constant(0)
         for word in key:
             digest = (digest + word) * MIX
         index, address = Variable(digest >> (64 - self._bits)), Variable(0)
 
         def holds_another_key() -> Value:
-            row = self._symbol.pointer.to(INDEX) + index * self._row_words
+            row = self._row(index)
             found, differs = row.atomic_load(), constant(0)
             for place, word in enumerate(key, 1):
                 differs = differs | (row[place] ^ word)
@@ -56,4 +69,4 @@ class Table:
 
         with repeat(holds_another_key):
             index.set((index + 1) & (len(self._rows) - 1))
-        return Value(address.ir)
+        return self._row(index), Value(address.ir)

@@ -106,6 +106,17 @@ class Family:
             _table.put((id(self), id(isa), low << 8 | FORMATS.index(format), high), address)
         return address
 
+    def write_load(self, format: Format, isa: InstructionSet, *numbers: int) -> None:
+        """As `load`, in the code of a library without Python. Its `Tuning` must name the instruction set as 0."""
+        (low, high), (member, *variant) = _words(numbers), self.select(format, isa, *numbers)
+        key = self._symbol.address, constant(low << 8 | FORMATS.index(format)), constant(high)
+        _put(*key, member.pointer(*variant))
+
+
+@quickly_compiled
+def _put(family: Value, low: Value, high: Value, member: Pointer) -> None:
+    _table.write_put((family, 0, low, high), member.address)
+
 
 def planner(module: str, name: str) -> Family:
     """The family of a routine that has a variant for each format and instruction set. It is imported when needed."""

@@ -1,0 +1,1 @@
+"""A BLAS library that needs no Python, as `tilewright link` writes it."""

@@ -33,7 +33,7 @@ PRELUDE = r"""
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
-void dgemm_(), dgemm_64_(), dtrsm_();
+void dgemm_(), dgemm_64_(), dtrsm_(), dgesv_(), dpotrf_64_();
 void cblas_dgemm(int, int, int, int, int, int, double, double *, int, double *, int, double, double *, int);
 void cblas_dgemm64_(int, int, int, long, long, long, double, double *, long, double *, long, double, double *, long);
 enum { FORTRAN, CBLAS, FORTRAN_64, CBLAS_64, INVALID };
@@ -158,6 +158,7 @@ def test_only_the_routines_are_exported_and_only_the_c_library_is_needed(library
     exported = set(words("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split())
     assert {form.format(x) for x in LEVEL_3 for form in ("{}_", "{}_64_", "cblas_{}", "cblas_{}64_")} <= exported
     assert {re.sub("^cblas_|_?(64_)?$", "", name) for name in exported} == set(BY_NAME)
+    assert {name for name in exported if "dgesv" in name} == {"dgesv_", "dgesv_64_"}
     dynamic = words("readelf", "--dynamic", library)
     assert "TEXTREL" not in dynamic
     assert set(re.findall(r"Shared library: \[(\w+)", dynamic)) <= {"libc", "libm", "libdl", "libpthread", "ld"}
@@ -216,6 +217,21 @@ def test_without_another_blas_an_invalid_call_is_reported(program, library):
     done = run(program("puts(multiply_as(INVALID, 4)); puts(multiply(4));", library))
     assert (done.returncode, done.stdout.split()) == (0, ["nobody", "us"])
     assert done.stderr.startswith("tilewright: dgemm_ was given an invalid option")
+
+
+def test_lapack_is_served_and_without_another_an_invalid_call_ends_the_program(program, library):
+    body = """
+        int n = 300, one = 1, pivots[300], info = 9;
+        long side = n, wide_info = -1;
+        static double a[300][300], s[300][300], b[300];
+        for (int i = 0; i < n; i++) a[i][n - 1 - i] = 2, s[i][i] = i < 290 ? 4 : -4, b[i] = i;
+        dgesv_(&n, &one, a, &n, pivots, b, &n, &info), dpotrf_64_("L", &side, s, &side, &wide_info);
+        printf("%d %d %g %ld %g", info, pivots[0], b[0], wide_info, s[7][7]);
+        dgesv_(&n, &one, a, &one, pivots, b, &n, &info);
+    """
+    done = run(program(body, library))
+    assert (done.returncode, done.stdout) == (1, "0 300 149.5 291 2")
+    assert done.stderr.startswith("tilewright: dgesv_ was given an invalid")
 
 
 def test_a_call_without_memory_is_passed_on_or_ends_the_program(program, library, marking_blas):

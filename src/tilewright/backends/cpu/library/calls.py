@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tilewright.backends.cpu import preloading
 from tilewright.backends.cpu.blas import entry
 from tilewright.backends.cpu.blas.arguments import DECLINED
-from tilewright.backends.cpu.blas.catalogue import BY_NAME
+from tilewright.backends.cpu.blas.catalogue import BY_NAME, ROUTINES
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.library import threads
 from tilewright.backends.cpu.records import Context
@@ -20,7 +20,7 @@ from tilewright.jit.linker import c_string, own_data
 from tilewright.jit.loaded import AFTER_THIS_LIBRARY, find_function, hold_searches
 from tilewright.jit.system import c_call
 from tilewright.jit.thunks import Intercepted, write_thunks
-from tilewright.jit.values import INT, constant
+from tilewright.jit.values import INT, constant, pick
 from tilewright.machine.instruction_sets import InstructionSet
 
 _STANDARD_ERROR = 2
@@ -46,9 +46,9 @@ class Library(NamedTuple):
         """For each name: its routine, whether it has CBLAS's form, and whether its integers have 64 bits."""
         return {
             (f"cblas_{name}" if is_cblas else f"{name}_") + suffix: (name, is_cblas, bool(suffix))
-            for name, (_, format) in BY_NAME.items()
+            for name, (number, format) in BY_NAME.items()
             if any(format == each.format for each in self.kernels)
-            for is_cblas in (False, True)
+            for is_cblas in ((False, True) if ROUTINES[number].has_cblas_form else (False,))
             for suffix in ("", "64_")
         }
 
@@ -87,7 +87,11 @@ def _complain(name: Pointer, message: str) -> None:
 
 @quickly_compiled
 def _serve_without_another(library: Library, export: _Export, name: Pointer, intercepted: Intercepted) -> None:
-    """An invalid call is reported and skipped, as in OpenBLAS. If a valid one cannot be done, the program must end."""
+    """If a valid call cannot be done, the program must end.
+
+    An invalid call of BLAS is reported and skipped, as in OpenBLAS. One of LAPACK ends the program, as in the reference
+    LAPACK, because its caller would otherwise trust an `info` that nobody has set.
+    """
     with when(export.can_run == 0):
         isa = library.kernels[0].instructions.name
         _complain(name, f"cannot run: this CPU lacks {isa} instructions that it needs, and no other BLAS has that name")
@@ -99,6 +103,8 @@ def _serve_without_another(library: Library, export: _Export, name: Pointer, int
             _complain(name, "ran out of memory")
             c_call("abort")
         _complain(name, "was given an invalid option, size or leading dimension, and did nothing")
+        with when(pick(export.stand_in.routine, [int(served.has_cblas_form) for served in ROUTINES]) == 0):
+            c_call("exit", 1)
     error[0] = callers_error
 
 

@@ -5,6 +5,7 @@ import ctypes
 import functools
 
 from tilewright.backends.cpu.loops import loops
+from tilewright.backends.cpu.tensors import driver
 from tilewright.dropin import dots, ufuncs
 from tilewright.jit import INDEX, Pointer, call, gufunc, routine
 from tilewright.jit.symbols import immortal
@@ -29,12 +30,18 @@ def _counted_gufunc():
     return gufunc.product_gufunc("matmul", cores, _counted_loops("matmul", "dot"), reads_output=False)
 
 
+def _counted_entry(entry=driver.entry):
+    _counters["contraction"].value += 1
+    return entry()
+
+
 def install(monkeypatch):
     """Call this before `accelerate`."""
     monkeypatch.setattr(ufuncs, "loops", _counted_loops)
     monkeypatch.setattr(dots, "matmul_gufunc", _counted_gufunc)
+    monkeypatch.setattr(driver, "entry", _counted_entry)
 
 
 def totals():
-    """The calls so far, by the name of the ufunc, with "dot" for `dot` and `inner`."""
+    """The calls so far, by the name of the ufunc, or "dot" (with `inner`), or "contraction"."""
     return collections.Counter({name: counter.value for name, counter in _counters.items()})

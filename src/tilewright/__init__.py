@@ -15,6 +15,7 @@ __all__ = [
     "accelerate",
     "config",
     "counters",
+    "einsum",
     "explain",
     "gemm",
     "index",
@@ -33,6 +34,7 @@ __all__ = [
 # Loaded on first use, to keep the import quick.
 _LATE = {
     "counters": "tilewright.measure.counters",
+    "einsum": "tilewright.products.contractions",
     "explain": "tilewright.explanation",
     "profile": "tilewright.measure.profile",
     "verify": "tilewright.measure.verification",
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from tilewright.measure.counters import counters
     from tilewright.measure.profile import profile
     from tilewright.measure.verification import verify
+    from tilewright.products.contractions import einsum
     from tilewright.stencils.language import index, max, maximum, min, minimum, step, where
     from tilewright.stencils.stencil import stencil
 else:

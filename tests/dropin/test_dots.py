@@ -54,13 +54,27 @@ def test_any_shapes_dtypes_and_layouts_give_numpys_answer(left, depth, right, dt
         ((5, 6, 40), (40, 30)),
         ((40,), (5, 6, 40, 30)),
         ((50, 6, 40), (40,)),
+        ((5, 6, 40), (7, 40, 30)),
     ],
 )
 def test_large_products_of_every_rank_are_ours(reaches_us, left, right):
     a, b = whole(*left), whole(*right)
     assert_as_numpy(np.dot, a, b)
-    with tw.accelerate():
+    assert_as_numpy(np.ndarray.dot, a, b)
+    with tw.accelerate(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         assert reaches_us(np.dot, a, b)
+        assert reaches_us(a.dot, b)
+
+
+def test_the_method_is_reached_however_it_is_called(reaches_us):
+    a, b = A.astype(int), B.astype(int)
+    bound, out = a.dot, np.empty((130, 110), int)
+    calls = [lambda: a.dot(b), lambda: bound(b), lambda: np.ndarray.dot(a, b, out), lambda: a.dot(b, out=out)]
+    for call in calls * 12:  # The interpreter specialises a call that it has made often.
+        assert not reaches_us(call)
+    with tw.accelerate():
+        assert all(reaches_us(call) for call in calls * 12)
+    assert not any(map(reaches_us, calls))
 
 
 def test_a_small_product_runs_no_python():
@@ -100,6 +114,7 @@ def test_out_may_be_an_operand():
         ((A, B, []), {}),
         ((A, B, None), {"out": None}),
         ((A, B, None, None), {}),
+        ((A, B, None, None, None), {"out": None}),
         ((A, B), {"dtype": None}),
         ((A,), {}),
         ((A,), {"b": B}),
@@ -111,7 +126,7 @@ def test_out_may_be_an_operand():
         ((A.astype("m8[s]"), B.astype(int)), {}),
     ],
 )
-@pytest.mark.parametrize("function", [np.dot, np.inner])
+@pytest.mark.parametrize("function", [np.dot, np.inner, np.ndarray.dot])
 def test_unusual_and_wrong_arguments_fare_as_in_numpy(function, arguments, keywords):
     assert_as_numpy(function, *arguments, **keywords)
 

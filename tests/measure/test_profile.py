@@ -34,7 +34,7 @@ def heat(new, old):
         (lambda: np.vecdot(A, A), "vecdot", "128x128 @ 128x128 float64", 2 * 128**2),
         (lambda: np.vecdot(A[:5], A[:5], axis=0), "vecdot", "5x128 @ 5x128 float64", 0),
         (lambda: np.dot(A, A), "dot", "128x128 @ 128x128 float64", 2 * 128**3),
-        (lambda: np.tensordot(A, A, 1), "dot", "128x128 @ 128x128 float64", 2 * 128**3),
+        (lambda: np.tensordot(A, A, 1), "tensordot", "128x128, 128x128 float64", 2 * 128**3),
         (lambda: heat(np.zeros_like(A), A), "heat", "128x128 float64", 128**2),
         (lambda: heat(old=A, new=np.empty_like(A)), "heat", "128x128 float64", 128**2),
         (lambda: heat.iterate(A, steps=7), "heat.iterate", "128x128 float64, 7 steps", 7 * 128**2),

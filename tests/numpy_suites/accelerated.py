@@ -6,19 +6,25 @@ import loop_calls
 import pytest
 
 import tilewright as tw
-from tilewright.dropin import dots, ufuncs
+from tilewright.dropin import dots, einsums, ufuncs
+from tilewright.products import contractions
+from tilewright.products.contractions import recipes
 
 # The fewest tests that must reach each loop: a little under the number that do on the oldest NumPy.
-LEAST_TESTS = {"matmul": 200, "dot": 60, "matvec": 6, "vecmat": 3, "vecdot": 3}
+LEAST_TESTS = {"matmul": 200, "dot": 60, "contraction": 25, "matvec": 6, "vecmat": 3, "vecdot": 3}
 _tests = collections.Counter()
 
 
 def pytest_configure():
     patch = pytest.MonkeyPatch()
     loop_calls.install(patch)
-    # Most of NumPy's tests use arrays so small that `dot` would be left to NumPy.
+    # Most of NumPy's tests use arrays so small that `dot` and `einsum` would be left to NumPy.
     patch.setattr(dots, "_LEAST_WORK_FOR_BLAS", 1)
     patch.setattr(dots, "_LEAST_WORK_FOR_LOOPS", 1)
+    patch.setattr(einsums, "_LEAST_TERMS", 1)
+    patch.setattr(einsums, "_LEAST_ELEMENTS", 1)
+    patch.setattr(contractions, "LEAST_WORK", 1)
+    patch.setattr(recipes, "NUMPY_CYCLES", 0)
     tw.accelerate()
 
 
@@ -30,7 +36,7 @@ def _count_the_test():
 
 
 def pytest_sessionfinish(session):
-    reached = {name: _tests[name] for name in (*ufuncs.NAMES, "dot")}
+    reached = {name: _tests[name] for name in (*ufuncs.NAMES, "dot", "contraction")}
     print("\ntests that ran tilewright's loops:", reached)
     if any(count < LEAST_TESTS[name] for name, count in reached.items()):
         print("FAILED: there should be at least", LEAST_TESTS)

@@ -23,7 +23,9 @@ MODULES = [
     *(f"matrixlib.tests.test_{name}" for name in ("defmatrix", "interaction", "numeric")),
 ]
 # The tests that are left out need up to 18 GB of memory.
-SELECTION = "(dot or matmul or matvec or vecmat or inner or power) and not (huge_vectordot or blas64 or big_stride)"
+SELECTION = (
+    "(dot or einsum or matmul or matvec or vecmat or inner or power) and not (huge_vectordot or blas64 or big_stride)"
+)
 
 
 def run(*command, **keywords):

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from tilewright.dropin import dots, ufuncs
+from tilewright.dropin import dots, einsums, ufuncs
 from tilewright.dropin.blas import BlasRedirect
 from tilewright.dropin.device import require_cpu
 from tilewright.dropin.interception import Interception
@@ -32,7 +32,7 @@ _requests: set[Acceleration] = set()
 def accelerate() -> Acceleration:
     """Run NumPy's products on tilewright's CPU kernels, in every thread: from now on, or until a `with` block ends.
 
-    It reaches `@`, `matmul`, `matvec`, `vecmat`, `vecdot`, `dot`, `inner` and `tensordot`.
+    It reaches `@`, `matmul`, `matvec`, `vecmat`, `vecdot`, `dot`, `inner`, `tensordot` and `einsum`.
     Raises RuntimeError, and changes nothing, on a NumPy whose internals are not the ones that it knows.
     """
     require_cpu()
@@ -58,7 +58,7 @@ def _switch(on: bool) -> None:
 @interrupts.deferred()  # In the trial's callback, Ctrl-C would be lost, and might pass for a refusal.
 def _redirects() -> list[Interception | BlasRedirect]:
     redirects: dict[str, Interception] = {name: ufuncs.UfuncRedirect(name) for name in ufuncs.NAMES}
-    redirects |= {name: dots.DotRedirect(name) for name in dots.NAMES}
+    redirects |= {each.name: each for each in (*einsums.redirects(), *dots.redirects())}
     for name, redirect in redirects.items():
         if not np.__version__.startswith("2.") or not redirect.possible():
             raise RuntimeError(

@@ -1,60 +1,59 @@
-"""Redirect `np.dot` and `np.inner`, and with them `tensordot` and whatever else NumPy builds on them.
+"""Redirect `np.dot`, `ndarray.dot` and `np.inner`, and with them whatever else NumPy builds on them.
 
 These are not ufuncs. We intercept their implementations, which run once `__array_function__` has had its turn,
 and answer the calls that are valid, numeric and large enough to gain. NumPy keeps the rest, errors included.
 """
 
 import functools
+import warnings
 from typing import Any
 
 import numpy as np
 
 from tilewright.backends.cpu.loops import loops, matmul_gufunc
-from tilewright.dropin.device import require_cpu
-from tilewright.dropin.interception import Interception
+from tilewright.dropin.einsums import contractions
+from tilewright.dropin.interception import FunctionInterception, Interception, MethodInterception, is_array
 from tilewright.jit import INDEX, Pointer, Value, Variable, loop, return_, routine, select, when
-from tilewright.jit.arrays import Array, type_of
-from tilewright.jit.symbols import python_object
-from tilewright.jit.system import c_call
-from tilewright.jit.values import INT
-
-NAMES = ("dot", "inner")
+from tilewright.jit.arrays import Array
+from tilewright.measure import workloads
 
 # The multiply-adds that repay our 3 us in Python, where NumPy would use its BLAS and where it would use plain loops.
 _LEAST_WORK_FOR_BLAS, _LEAST_WORK_FOR_LOOPS = 2**20, 2**13
 _CHARACTER_OFFSET = object.__basicsize__ + 9  # in a dtype, after its scalar type and its kind
-_NDARRAY = python_object("ndarray", np.ndarray)
 
 
-class DotRedirect(Interception):
-    def __init__(self, name: str) -> None:
-        self._function, self._is_inner = getattr(np, name), name == "inner"
-        super().__init__(name, getattr(self._function, "__wrapped__", None))
-        self._is_on_trial = True
+class _DotRedirect(FunctionInterception):
+    def __init__(self, name: str, function: Any) -> None:
+        super().__init__(name, getattr(function, "__wrapped__", function), _large_enough, workloads.product)
+        self._function = function
+        self._stack_warnings: list[warnings.WarningMessage] = []
 
-    def possible(self) -> bool:
-        if not super().possible():
-            return False
-        self.start()
-        try:
-            self._function(0, 0)
-        finally:
-            self.stop()
-        self._is_on_trial = False
-        return self.has_approved()
-
-    def check(self, /, *arguments: Any, **keywords: Any) -> Any:
-        require_cpu()
-        if not self._is_on_trial:  # A program that never calls this function need not compile the test.
-            self.answer_when(_large_enough.address())
-        return super().check()
+    def make_trial_call(self) -> None:
+        """NumPy 2.6 deprecates `dot` of matrices by a stack. We learn its words here, to repeat them."""
+        with warnings.catch_warnings(record=True, action="always") as self._stack_warnings:
+            self._function(np.zeros((1, 1)), np.zeros((1, 1, 1)))
 
     def answer(self, /, *arguments: Any, **keywords: Any) -> Any:
         a, b, *rest = arguments
-        if self._is_inner:
+        if self.name == "inner":
             return NotImplemented if rest or keywords else _dot(a, b, None, is_inner=True)
         outs = [*rest, *keywords.values()] or [None]
-        return NotImplemented if len(outs) > 1 or keywords.keys() - {"out"} else _dot(a, b, outs[0], is_inner=False)
+        if len(outs) > 1 or keywords.keys() - {"out"}:
+            return NotImplemented
+        result = _dot(a, b, outs[0], is_inner=False)
+        if result is not NotImplemented and a.ndim > 1 and b.ndim > 2:
+            for warning in self._stack_warnings:
+                warnings.warn(str(warning.message), warning.category, stacklevel=2)
+        return result
+
+
+class _MethodRedirect(_DotRedirect, MethodInterception):
+    pass
+
+
+def redirects() -> list[Interception]:
+    functions = [_DotRedirect("dot", np.dot), _DotRedirect("inner", np.inner)]
+    return [_MethodRedirect("ndarray.dot", np.ndarray.dot), *functions]
 
 
 @routine
@@ -64,8 +63,7 @@ def _large_enough(arguments: Pointer, count: Value) -> Value:
         return_(0)
     work, in_blas, floating = Variable(1), Variable(1), Variable(0)
     for index in range(2):
-        kind = type_of(arguments.to(INDEX)[index])
-        with when(kind != _NDARRAY.address), when(c_call("PyType_IsSubtype", kind, _NDARRAY.pointer, returns=INT) == 0):
+        with when(~is_array(arguments.to(INDEX)[index])):
             return_(0)
         array = Array.item(arguments, index)
         character = Pointer.at(array.dtype)[_CHARACTER_OFFSET].convert(INDEX) | 0x20  # in lower case
@@ -93,14 +91,17 @@ def _dot(a: np.ndarray, b: np.ndarray, out: Any, is_inner: bool) -> Any:
     rows, columns = left.shape[:-1], right.shape[:-1] if is_inner else right.shape[:-2] + right.shape[1:][-1:]
     if is_inner and right.ndim > 1:
         right = right.reshape(-1, right.shape[-1]).T
-    # NumPy 2.6 deprecates `dot` of matrices by a stack. In every other case it is `matmul`.
-    if left.shape[-1] != right.shape[-2:][0] or (left.ndim > 1 and right.ndim > 2):
+    if left.shape[-1] != right.shape[-2:][0]:
         return NotImplemented
     shape = rows + columns
     if out is None:
         out = _new_result(a, b, shape, dtype)
     elif not _acceptable(out, shape, dtype, left, right):
         return NotImplemented
+    if left.ndim > 1 and right.ndim > 2:  # In every other case `dot` is `matmul`.
+        left, right = left.astype(dtype, copy=False), right.astype(dtype, copy=False)
+        result = contractions().try_tensordot(left, right, (-1, -2), np.asarray(out))
+        return result if result is NotImplemented else out
     try:
         _multiply(left, right, np.asarray(out).reshape(shape if right.ndim != 2 else (*rows, -1)))
     except FloatingPointError:

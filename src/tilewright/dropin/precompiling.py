@@ -11,6 +11,8 @@ from tilewright.backends.cpu.formats import FLOAT32, FLOAT64, FORMATS, Format
 from tilewright.backends.cpu.planning.summary import dense_outline, plan_only
 from tilewright.backends.cpu.stencils import replay
 from tilewright.backends.cpu.stencils.driver import take_steps
+from tilewright.backends.cpu.tensors import driver as tensor_driver
+from tilewright.backends.cpu.tensors.copying import COPY
 from tilewright.dropin import accelerate, ufuncs
 from tilewright.jit import cache
 from tilewright.machine.processor import Processor
@@ -29,6 +31,7 @@ def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str]
     for name in dtypes or formats:
         preloading.load_for_any_thread(formats[name], processor, settings.current().isa)
         _plan_common_shapes(formats[name], processor)
+        COPY.load(formats[name].exact, processor.instruction_set(settings.current().isa))
         if formats[name] in (FLOAT32, FLOAT64):
             _plan_whole_numbers(formats[name], processor)
             if settings.current().arithmetic == "fast":
@@ -42,8 +45,9 @@ def _compile_entry_points() -> None:
         loops.loops(name)
     take_steps.address()
     replay.entry()
+    tensor_driver.entry()
     with settings.config(device="cpu"), accelerate():
-        np.dot(0, 0)
+        np.dot(0, 0), np.tensordot(0, 0, 0), np.einsum("", 0)
 
 
 def _plan_common_shapes(format: Format, processor: Processor) -> None:

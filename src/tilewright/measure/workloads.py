@@ -4,6 +4,7 @@ A signature is only a tuple, whose first item is the function that turns the oth
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilewright.measure.events import Signature
@@ -29,6 +30,17 @@ def product(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -
     except AttributeError:  # An operand is a list, or the call failed, or only another rank has the result.
         a, b, c = map(_shape, (*arguments[:2], result))
         return _product, a, b, c, getattr(result, "dtype", ""), result is None or moves_axes
+
+
+def contraction(subscripts: str, operands: Sequence[Any], result: Any, flops: int) -> Signature:
+    return _contraction, subscripts, tuple(map(_shape, operands)), getattr(result, "dtype", ""), flops
+
+
+def tensor_product(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
+    """Each axis of a `tensordot` is in two of its three arrays, so their sizes multiply to the square of its terms."""
+    operands = [*arguments[:2], *(keywords[name] for name in "ab" if name in keywords)]
+    terms = math.isqrt(math.prod(math.prod(_shape(x)) for x in (*operands, result)))
+    return contraction("", operands, result, 0 if result is None else 2 * terms)
 
 
 def sweep(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
@@ -64,6 +76,10 @@ def _product(a: Shape, b: Shape, c: Shape, dtype: Any, is_unknown: bool) -> Work
     if not a or not b:
         return Workload("")
     return Workload(_typed(f"{spell(a)} @ {spell(b)}", dtype), 0 if is_unknown else 2 * math.prod(c) * a[-1], "FLOP")
+
+
+def _contraction(subscripts: str, shapes: tuple[Shape, ...], dtype: Any, flops: int) -> Workload:
+    return Workload(_typed(f"{subscripts} {', '.join(map(spell, shapes))}".lstrip(), dtype), flops, "FLOP")
 
 
 def _grid(shape: Shape, dtype: Any, steps: int | None = None) -> Workload:

@@ -1,0 +1,206 @@
+"""Plan a contraction: which tensors are packed, and which box of indices the engine takes at a time.
+
+A tensor can stay in place only if the box's axes in each group *fold*: each continues the one before, so that together
+they have one stride. Axes that do not fold are then left to the loops round the box. Each choice of packed tensors thus
+gives one box, and the cheapest by a rough model wins.
+"""
+
+import ctypes
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tilewright.backends.cpu.formats import FORMATS, Format
+from tilewright.backends.cpu.tensors import driver
+from tilewright.backends.cpu.tensors.copying import lanes_of
+from tilewright.backends.cpu.tensors.driver import IN_PLACE, SIDES, STACK, K, M, N
+
+_MEMBERS = {STACK: (0, 1, 2), M: (0, 2), K: (0, 1), N: (1, 2)}  # the tensors that have the axes of each group
+# A box with a short side is bound by memory, and should stay in the L2 cache. Others need long sides to repay packing.
+_LEAST_BOX_BYTES, _MOST_BOX_BYTES, _BOX_BYTES_A_LINE = 256 << 10, 6 << 20, 64
+_LONG_RUN = 1024  # bytes, from which memory is read at about its full speed
+
+
+class Index(NamedTuple):
+    """An axis of the contraction. Its step is 0 in a tensor that lacks it."""
+
+    steps: tuple[int, ...]
+    length: int
+    group: int
+
+    def stride(self, tensors: Sequence[int]) -> float:
+        """The least distance between neighbours in these tensors."""
+        return min([abs(self.steps[tensor]) or math.inf for tensor in tensors])
+
+
+def _chains(indices: list[Index], tensors: Sequence[int]) -> list[list[int]]:
+    """Sort axes into the longest lists that fold in the tensors, innermost first. They are named by their places."""
+    chains: list[list[int]] = []
+    for place in sorted(range(len(indices)), key=lambda place: indices[place].stride(tensors)):
+        index = indices[place]
+        for chain in chains:
+            last = indices[chain[-1]]
+            if last.group == index.group and all(index.steps[t] == last.steps[t] * last.length for t in tensors):
+                chain.append(place)
+                break
+        else:
+            chains.append([place])
+    return chains
+
+
+class Box:
+    """The box for one choice of packed tensors, and what the whole contraction then costs."""
+
+    def __init__(self, format: Format, indices: list[Index], packed: tuple[int, ...]) -> None:
+        self.format, self.indices, self.packed = format, indices, packed
+        self.sizes = [math.prod(index.length for index in indices if index.steps[tensor]) for tensor in range(3)]
+        self.groups: list[list[int]] = [[], [], [], []]
+        for group in (M, K, N, STACK):
+            self.groups[group] = self._choose_axes(group)
+        self.extents = dict.fromkeys(range(len(indices)), 1)
+        self.extents |= {place: indices[place].length for group in self.groups for place in group}
+        self.sides = [math.prod(self.extents[place] for place in group) for group in self.groups]
+        self.is_plain = not packed and sum(map(len, self.groups)) == len(indices)
+        if not self.is_plain:
+            self._shrink()
+        self.pieces = [-(-index.length // self.extents[place]) for place, index in enumerate(indices)]
+        self.boxes = math.prod(self.pieces)
+        self.tasks = math.prod(count for count, x in zip(self.pieces, indices, strict=True) if x.group != K)
+        self.cycles = self._cost()
+
+    def _in_place(self, group: int) -> list[int]:
+        return [tensor for tensor in _MEMBERS[group] if tensor not in self.packed]
+
+    def _choose_axes(self, group: int) -> list[int]:
+        """The stack may also take axes of M or N that did not fold with the others."""
+        indices, members, in_place = self.indices, _MEMBERS[group], self._in_place(group)
+        taken = {place for each in self.groups for place in each}
+        kinds = (STACK, M, N) if group == STACK else (group,)
+        places = [place for place, index in enumerate(indices) if index.group in kinds and place not in taken]
+        if not in_place or not places:
+            largest = [max(members, key=self.sizes.__getitem__)]
+            return sorted(places, key=lambda place: indices[place].stride(largest))
+
+        def merit(chain: list[int]) -> float:
+            first, length = indices[chain[0]], math.prod(indices[place].length for place in chain)
+            has_runs = first.stride(members if group == STACK else in_place) == self.format.size
+            return length * (64 if has_runs else 1) / first.stride(members) ** 0.25
+
+        chains = _chains([indices[place] for place in places], in_place)
+        return max(([places[number] for number in chain] for chain in chains), key=merit)
+
+    def _is_stacked(self, tensor: int) -> bool:
+        return any(tensor in _MEMBERS[self.indices[place].group] for place in self.groups[STACK])
+
+    def _shrink(self) -> None:
+        """Halve the longest side until the box fits the cache, sparing the axes along which memory is contiguous."""
+        sides, extents, size = self.sides, self.extents, self.format.size
+        is_deep = self.sizes[2] * size <= _LEAST_BOX_BYTES // 2  # All the threads will then work on each box.
+        room = _MOST_BOX_BYTES // 3 if is_deep else _LEAST_BOX_BYTES
+        room = min(max(room, _BOX_BYTES_A_LINE * min(sides[M:]) ** 2), _MOST_BOX_BYTES)
+        strides = {
+            place: self.indices[place].stride(self._in_place(group) or _MEMBERS[group])
+            for group, places in enumerate(self.groups)
+            for place in places
+        }
+        while sides[STACK] * size * sum(sides[rows] * sides[columns] for rows, columns in SIDES) > room:
+            choices = []
+            for group, places in enumerate(self.groups):
+                if sides[group] > 1:
+                    span, place = max((extents[x] * strides[x], x) for x in places if extents[x] > 1)
+                    side = math.inf if group == STACK and span > _LONG_RUN // 4 else sides[group]
+                    choices.append((side * min(span, _LONG_RUN), group, place))
+            _, group, place = max(choices)
+            unit = 24 if extents[place] > 192 else 8 if extents[place] > 32 else 1  # for whole tiles and vectors
+            halved = -(-extents[place] // (2 * unit)) * unit
+            sides[group], extents[place] = sides[group] // extents[place] * halved, halved
+
+    def _order(self, tensor: int) -> list[int]:
+        """The tensor's axes in the box, from its innermost."""
+        places = [place for place, index in enumerate(self.indices) if index.steps[tensor] and self.extents[place] > 1]
+        return sorted(places, key=lambda place: abs(self.indices[place].steps[tensor]))
+
+    def _inner_group(self, tensor: int) -> int:
+        """The group along which the engine finds the tensor's elements closest together."""
+        (rows, columns), order = SIDES[tensor], self._order(tensor)
+        if tensor not in self.packed:
+            order = [place for place in order if place not in self.groups[STACK]]
+        return rows if self.sides[columns] == 1 or (order and order[:1] == self.groups[rows][:1]) else columns
+
+    def _cost(self) -> float:
+        """In cycles, for vectors of 32 bytes."""
+        size, sides, lanes = self.format.size, self.sides, max(32 // self.format.size, 2)
+        along = sides[self._inner_group(2)]
+        waste = -(-along // lanes) * lanes / along if along > 1 else 2
+        terms = math.prod(index.length for index in self.indices)
+        cycles = terms * waste * self.format.parts / (2 * lanes) + self.boxes * (300 + 10 * sides[STACK])
+        for tensor, (rows, columns) in enumerate(SIDES):
+            elements = sides[rows] * sides[columns] * (sides[STACK] if self._is_stacked(tensor) else 1)
+            order, run = self._order(tensor), size
+            for place in order:
+                if self.indices[place].steps[tensor] == run:
+                    run *= self.extents[place]
+            memory = (30 if self.sizes[tensor] * size > _LEAST_BOX_BYTES else 3) * size / run
+            engine, copying = size / 24, 0.0
+            inner = self.groups[self._inner_group(tensor)][:1]
+            has_runs = all(self.indices[place].steps[tensor] == size for place in inner)
+            if tensor in self.packed:
+                shortest = min([self.extents[place] for place in inner + order[:1]], default=1)
+                is_vector = run > size and shortest >= lanes_of(size)
+                copying = ((size / 16 if has_runs else size / 10) if is_vector else 1.5) + 3 / shortest
+            elif not has_runs:
+                engine += 3 if tensor == 2 else 1.5
+            if tensor == 2 and tensor in self.packed:
+                cycles += elements * (self.tasks * (memory + copying) + self.boxes * engine)
+            else:
+                cycles += elements * self.boxes * (memory + copying + engine)
+        return cycles
+
+    def record(self) -> Any:
+        """The `Contraction.layout` that the driver follows."""
+        indices, size = self.indices, self.format.size
+        plan = driver.Contraction.layout(tasks=self.tasks, boxes_in_task=self.boxes // self.tasks)
+        plan.problem.format, plan.problem.operands.alpha = FORMATS.index(self.format), 1
+        plan.axis_count, plan.cycles = len(indices), int(min(self.cycles, 2**60))
+        group_of = {place: group for group, places in enumerate(self.groups) for place in places}
+        listed = list(dict.fromkeys([*group_of, *self.extents]))
+        plan.memory = (driver.Axis.layout * len(indices))()  # The attribute keeps it alive.
+        plan.axes, axes, period = ctypes.addressof(plan.memory), dict(zip(listed, plan.memory, strict=True)), 1
+        # Boxes that follow each other are neighbours in the largest tensor.
+        largest = [self.sizes.index(max(self.sizes))]
+        for place in sorted(listed, key=lambda place: (indices[place].group != K, indices[place].stride(largest))):
+            axis, index = axes[place], indices[place]
+            axis.length, axis.extent, axis.pieces = index.length, self.extents[place], self.pieces[place]
+            axis.period, axis.group, axis.steps = period, group_of.get(place, STACK), index.steps
+            period *= axis.pieces
+        for tensor, name in enumerate("abc"):
+            steps, start = [indices[group[0]].steps[tensor] if group else size for group in self.groups], IN_PLACE
+            order, inner = self._order(tensor), self._inner_group(tensor)
+            if tensor in self.packed:
+                outer, line = sum(SIDES[tensor]) - inner, self.sides[inner] * size
+                # Lines whose length is a large power of two would collide in the cache.
+                steps[inner], steps[outer] = size, line + (0 if line % 1024 else 64)
+                matrix = steps[outer] * self.sides[outer]
+                steps[STACK], start = matrix if self._is_stacked(tensor) else 0, plan.workspace
+                plan.workspace += -(-(matrix + steps[STACK] * (self.sides[STACK] - 1)) // 64) * 64
+            setattr(plan.buffers, name, start)
+            setattr(plan.problem.shape, name, (steps[STACK], *(steps[group] for group in SIDES[tensor])))
+            first = (order[:1] + self.groups[inner][:1])[:: -1 if tensor == 2 else 1]  # the source's, then the target's
+            for level, place in enumerate(dict.fromkeys(first + order + listed)):
+                setattr(axes[place].levels, name, level)
+        return plan
+
+
+def cheapest_box(format: Format, indices: list[Index]) -> Box:
+    """Every axis must have a length of 2 or more. A contraction that folds into a stack of products is one box."""
+    indices = [
+        indices[chain[0]]._replace(length=math.prod(indices[place].length for place in chain))
+        for chain in _chains(indices, range(3))
+    ]
+    box = Box(format, indices, ())
+    is_stack = box.is_plain and all(indices[place].group == STACK for place in box.groups[STACK])
+    if is_stack and all(index.stride(range(3)) > format.size for index in indices if index.group == STACK):
+        return box
+    choices = (packed for count in (1, 2, 3) for packed in itertools.combinations(range(3), count))
+    return min(box, *(Box(format, indices, packed) for packed in choices), key=lambda each: each.cycles)

@@ -1,0 +1,151 @@
+"""All that is worked out once for a call of `einsum`: whether it is valid and gains, its result, and its program.
+
+NumPy itself judges the arguments, on one element of each operand, so its rules are not repeated here.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends import overlaps
+from tilewright.measure.originals import originals
+from tilewright.products.contractions.program import Program, outermost_first, tensor_of
+from tilewright.products.contractions.subscripts import labels
+
+# What NumPy's loop spends on each operand of each term, at the least, and what each step costs us in Python.
+NUMPY_CYCLES, _STEP_CYCLES = 0.5, 15_000
+_INTERMEDIATE_ELEMENTS = 2**24  # that a step may always make; NumPy allows only as many as the largest array has
+
+
+class Declined(Exception):
+    """The call is better left to NumPy."""
+
+
+class Recipe:
+    """Making one raises, with any exception, for a call that is wrong or that would gain nothing."""
+
+    def __init__(
+        self,
+        subscripts: str,
+        operands: Sequence[np.ndarray],
+        out: Any,
+        is_out_apart: bool,
+        optimize: Any,
+        options: dict[str, Any],
+    ) -> None:
+        self.dtype = _result_dtype(subscripts, operands, out, options)
+        # Sums of float16 are kept in float32, as in `matmul`.
+        self.working = working = np.dtype("f") if self.dtype.char == "e" else self.dtype
+        terms, output = labels(subscripts, [x.ndim for x in operands])
+        lengths = _lengths(terms, operands)
+        self.shape = tuple(lengths[label] for label in output)
+        # With `optimize`, NumPy sums each pair in its own dtype, which for integers gives other results.
+        widens = optimize is not False and any(x.dtype.kind in "biu" and x.dtype != working for x in operands)
+        has_wrong_out = out is not None and (out.shape != self.shape or overlaps.overlaps_itself(out))
+        if widens or has_wrong_out or not all(lengths.values()) or all(lengths[x] == 1 or x in output for x in lengths):
+            raise Declined
+
+        self.casts = any(x.dtype != working for x in operands)
+        cast = [x if x.dtype == working else np.empty_like(x, working) for x in operands]
+        self.program = program = Program(working, lengths, list(map(tensor_of, terms, cast)))
+        limit = max(_INTERMEDIATE_ELEMENTS, math.prod(self.shape), *(x.size for x in operands))
+        self.fills_out = is_out_apart and out.dtype == working
+        order = _axis_order(terms, output, operands, (options.get("order") or "K").upper(), optimize is not False)
+        result = tensor_of(output, out) if self.fills_out else None if order is None else program.dense(order)
+        result = program.follow(_path(terms, output, operands, optimize, limit), output, result)
+        order = order or [x for x in output if x not in result] + outermost_first(result)
+        self.stored_shape, axes = [lengths[label] for label in order], [order.index(label) for label in output]
+        self.axes = None if axes == sorted(axes) else axes
+
+        numpy_cycles = NUMPY_CYCLES * len(operands) * program.size(lengths)
+        is_slower = program.cycles + _STEP_CYCLES * len(program.steps) > numpy_cycles
+        if program.largest > limit or (optimize is False and NUMPY_CYCLES and is_slower):
+            raise Declined
+        # Regrouping products changes which infinities become NaN. One step only reorders a sum, which does not.
+        self.checks_result = optimize is False and len(program.steps) > 1 and working.kind in "fc"
+
+    def follow(self, operands: Sequence[np.ndarray], out: Any) -> Any:
+        """The result, or NotImplemented if NumPy must do the work after all."""
+        if self.casts:
+            with np.errstate(all="ignore"):
+                operands = [x.astype(self.working, copy=False) for x in operands]
+        if self.fills_out:
+            result = out
+        else:
+            result = np.empty(self.stored_shape, self.working)
+            result = result.transpose(self.axes) if self.axes else result
+        if not self.program.run(operands, result) or (self.checks_result and not _is_finite(result)):
+            return NotImplemented
+        if self.working is not self.dtype:
+            with np.errstate(all="ignore"):
+                if not _is_finite(result := result.astype(self.dtype)):
+                    return NotImplemented
+        if out is None:
+            return result if self.shape else result[()]
+        if result is not out:
+            out[...] = result
+        return out
+
+
+def _is_finite(result: np.ndarray) -> bool:
+    return bool(np.isfinite(result).all())
+
+
+def _result_dtype(subscripts: str, operands: Sequence[np.ndarray], out: Any, options: dict[str, Any]) -> np.dtype:
+    """The dtype in which NumPy would sum."""
+    arrays = [*operands, out] if out is not None else operands
+    corners = [np.zeros((1,) * x.ndim, x.dtype) for x in arrays]
+    dtype = np.result_type(*corners) if options.get("dtype") is None else np.dtype(options["dtype"])
+    is_served = all(x.isnative and x.char in "?bBhHiIlLqQefdFD" for x in (dtype, *(x.dtype for x in arrays[-1:])))
+    # A cast that may lose something is left to NumPy, together with its warnings.
+    is_safe = all(np.can_cast(x.dtype, dtype, "same_kind") for x in operands) and (out is None or out.dtype == dtype)
+    if not is_served or not is_safe or any(x.dtype.kind not in "biufc" for x in arrays):
+        raise Declined
+    with originals():
+        np.einsum(subscripts, *corners[: len(operands)], out=None if out is None else corners[-1], **options)
+    return dtype
+
+
+def _lengths(terms: Sequence[str], operands: Sequence[np.ndarray]) -> dict[str, int]:
+    """An axis of length 1 is broadcast against other operands, but not against its own."""
+    lengths: dict[str, int] = {}
+    for term, operand in zip(terms, operands, strict=True):
+        own: dict[str, int] = {}
+        for label, length in zip(term, operand.shape, strict=True):
+            if lengths.get(label, 1) == 1:
+                lengths[label] = length
+            if own.setdefault(label, length) != length or length not in (1, lengths[label]):
+                raise Declined
+    return lengths
+
+
+def _axis_order(
+    terms: Sequence[str], output: str, operands: Sequence[np.ndarray], order: str, is_optimised: bool
+) -> list[str] | None:
+    """The result's labels from the outermost in memory, or None if any layout will do."""
+    if order != "K":
+        is_fortran = order == "F" or (order == "A" and all(x.flags.f_contiguous for x in operands))
+        return list(output[::-1] if is_fortran else output)
+    if is_optimised:
+        return None
+    # NumPy's loop lets its iterator lay out the result, so we ask the same iterator about the operands' corners.
+    every = [*output, *sorted(set("".join(terms)) - set(output))]
+    tensors = list(map(tensor_of, terms, operands))
+    views = [
+        np.lib.stride_tricks.as_strided(x, [1 + (y in tensor) for y in every], [tensor.get(y, 0) for y in every])
+        for x, tensor in zip(operands, tensors, strict=True)
+    ]
+    axes: Any = [None] * len(views) + [[*range(len(output)), *[-1] * (len(every) - len(output))]]
+    modes: Any = [["readonly"]] * len(views) + [["readwrite", "allocate"]]
+    strides = np.nditer([*views, None], ["reduce_ok"], modes, op_axes=axes).operands[-1].strides
+    return outermost_first(dict(zip(output, strides, strict=True)))
+
+
+def _path(terms: Sequence[str], output: str, operands: Sequence[np.ndarray], optimize: Any, limit: int) -> Any:
+    if len(operands) == 2 and isinstance(optimize, bool):
+        return [(0, 1)]
+    if isinstance(optimize, bool | str):
+        optimize = (optimize if isinstance(optimize, str) else "greedy", limit)
+    return np.einsum_path(f"{','.join(terms)}->{output}", *operands, optimize=optimize)[0][1:]

@@ -5,7 +5,7 @@ import ctypes
 import functools
 
 from tilewright.backends.cpu.loops import loops
-from tilewright.backends.cpu.tensors import driver
+from tilewright.backends.cpu.tensors import chains
 from tilewright.dropin import dots, ufuncs
 from tilewright.jit import INDEX, Pointer, call, gufunc, routine
 from tilewright.jit.symbols import immortal
@@ -30,7 +30,7 @@ def _counted_gufunc():
     return gufunc.product_gufunc("matmul", cores, _counted_loops("matmul", "dot"), reads_output=False)
 
 
-def _counted_entry(entry=driver.entry):
+def _counted_entry(entry=chains.entry):
     _counters["contraction"].value += 1
     return entry()
 
@@ -39,7 +39,7 @@ def install(monkeypatch):
     """Call this before `accelerate`."""
     monkeypatch.setattr(ufuncs, "loops", _counted_loops)
     monkeypatch.setattr(dots, "matmul_gufunc", _counted_gufunc)
-    monkeypatch.setattr(driver, "entry", _counted_entry)
+    monkeypatch.setattr(chains, "entry", _counted_entry)
 
 
 def totals():

@@ -11,7 +11,7 @@ import pytest
 import tilewright as tw
 from tilewright.backends.cpu.tensors import planner
 from tilewright.products import contractions
-from tilewright.products.contractions import recipes, try_einsum
+from tilewright.products.contractions import program, recipes, try_einsum
 
 random = np.random.default_rng(0)
 
@@ -24,6 +24,10 @@ def eager(monkeypatch):
     monkeypatch.setattr(recipes, "NUMPY_CYCLES", 0)
     monkeypatch.setattr(planner, "_LEAST_BOX_BYTES", 4096)
     monkeypatch.setattr(planner, "_MOST_BOX_BYTES", 16384)
+    monkeypatch.setattr(planner, "_PART_CYCLES", 100)
+    monkeypatch.setattr(program, "SLICE_BYTES", 256)
+    monkeypatch.setattr(program, "LONG_RUN", 0)
+    monkeypatch.setattr(program, "_KEPT_BYTES", 2048)
 
 
 def scattered(shape, dtype, random=random):

@@ -11,7 +11,7 @@ from tilewright.backends.cpu.formats import FLOAT32, FLOAT64, FORMATS, Format
 from tilewright.backends.cpu.planning.summary import dense_outline, plan_only
 from tilewright.backends.cpu.stencils import replay
 from tilewright.backends.cpu.stencils.driver import take_steps
-from tilewright.backends.cpu.tensors import driver as tensor_driver
+from tilewright.backends.cpu.tensors import chains
 from tilewright.backends.cpu.tensors.copying import COPY
 from tilewright.dropin import accelerate, ufuncs
 from tilewright.jit import cache
@@ -45,7 +45,7 @@ def _compile_entry_points() -> None:
         loops.loops(name)
     take_steps.address()
     replay.entry()
-    tensor_driver.entry()
+    chains.entry()
     with settings.config(device="cpu"), accelerate():
         np.dot(0, 0), np.tensordot(0, 0, 0), np.einsum("", 0)
 

@@ -1,15 +1,23 @@
-"""A contraction of any number of tensors, as a list of steps that each contract two."""
+"""Turn pairs of tensors into a chain of planned steps, and choose how the results between them lie in memory."""
 
 import ctypes
+import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tilewright.backends.cpu.formats import format_of
-from tilewright.backends.cpu.tensors import driver
-from tilewright.backends.cpu.tensors.planner import Box, Index, cheapest_box
+from tilewright.backends.cpu.tensors import chains
+from tilewright.backends.cpu.tensors.driver import STACK, K, M, N
+from tilewright.backends.cpu.tensors.planner import LONG_RUN, Box, Index, cheapest_box
+from tilewright.products.contractions.paths import ONE, Pair
+
+SLICE_BYTES = 96 << 10  # of a slice's largest tensor, so that several fit the L2 cache together
+_LEAST_SLICES = 8
+_KEPT_BYTES = 16 << 20  # A larger workspace is allocated for each call, instead of staying with the thread.
+_PART = "+"  # the label that numbers the parts of a deep sum
 
 Tensor = dict[str, int]  # the stride of each label whose axis is longer than 1
 
@@ -27,93 +35,122 @@ def outermost_first(tensor: Tensor) -> list[str]:
     return sorted(tensor, key=lambda label: -abs(tensor[label]))
 
 
-class _Step(NamedTuple):
-    left: int  # These two are places in the list of arrays, to which the step adds its result.
-    right: int
-    size: int
-    address: int
-    record: Any
+def dense(labels: Sequence[str], lengths: dict[str, int], size: int) -> Tensor:
+    """A tensor whose axes lie in this order."""
+    return {x: size * math.prod(lengths[y] for y in labels[at + 1 :]) for at, x in enumerate(labels) if lengths[x] > 1}
 
 
 class Program:
-    """The steps for operands of one dtype and of fixed shapes and strides. Every length must be 1 or more."""
+    """For operands of one dtype and of fixed shapes and strides. Every length must be 1 or more."""
 
-    def __init__(self, dtype: np.dtype, lengths: dict[str, int], operands: Sequence[Tensor]) -> None:
-        self.dtype, self.lengths, self.one = dtype, lengths, np.ones((), dtype)
-        self.tensors = [{}, *operands]  # The first is the number 1.
-        self.waiting = list(range(1, len(self.tensors)))
-        self.steps: list[_Step] = []
-        self.cycles = self.flops = self.largest = 0
+    def __init__(
+        self,
+        dtype: np.dtype,
+        lengths: dict[str, int],
+        operands: Sequence[Tensor],
+        pairs: Sequence[Pair],
+        output: str,
+        result: Tensor | None,
+    ) -> None:
+        """Without a `result`, it chooses how that lies."""
+        self._dtype, self._lengths, self._one = dtype, dict(lengths), np.ones((), dtype)
+        self._tensors, self._steps = [{}, *operands], list[tuple[Any, int, int]]()
+        labels = [*map(frozenset, self._tensors), *(pair.kept for pair in pairs)]
+        self.flops = sum(2 * self._size(labels[left] | labels[right]) for left, right, _ in pairs)
+        self.largest = max(self._size(pair.kept) for pair in pairs)
 
-    def size(self, labels: Iterable[str]) -> int:
-        return math.prod(self.lengths[label] for label in labels)
-
-    def dense(self, labels: Sequence[str]) -> Tensor:
-        """A tensor whose axes lie in this order."""
-        strides = {label: self.dtype.itemsize * self.size(labels[at + 1 :]) for at, label in enumerate(labels)}
-        return {label: stride for label, stride in strides.items() if self.lengths[label] > 1}
-
-    def follow(self, path: Sequence[Sequence[int]], output: str, result: Tensor | None) -> Tensor:
-        """Add the steps of a path from `einsum_path`. Without a `result`, choose how it lies, and return that."""
-        for positions in path:
-            first, *others = (self.waiting[position] for position in positions)
-            self.waiting.append(self.waiting.pop(positions[0]))
-            for other in others:
-                first, other = (self._summed_alone(place, output) for place in (first, other))
-                first = self._add_step(first, other, output, result if len(self.waiting) == 2 else None)
-        return self.tensors[-1]
-
-    def _needed(self, output: str, *without: int) -> set[str]:
-        return set(output).union(*(self.tensors[place] for place in self.waiting if place not in without))
-
-    def _summed_alone(self, place: int, output: str) -> int:
-        """An axis that nothing else has is summed first, by a contraction with the number 1."""
-        is_needed = self.tensors[place].keys() <= self._needed(output, place)
-        return place if is_needed else self._add_step(place, 0, output, None)
-
-    def _add_step(self, left: int, right: int, output: str, result: Tensor | None) -> int:
-        a, b, needed = self.tensors[left], self.tensors[right], self._needed(output, left, right)
-        self.waiting = [place for place in self.waiting if place not in (left, right)] + [len(self.tensors)]
-        choices = [result] if result is not None else list(map(self.dense, self._orders(a, b, needed, output)))
-        boxes = []
-        for c in choices:
-            boxes.append((self._box(a, b, c), c))
-            if boxes[0][0].is_plain and len(self.waiting) == 1:
-                break
-        box, c = min(boxes, key=lambda pair: pair[0].cycles)
-        record = box.record()
-        self.steps.append(_Step(left, right, self.size(c), ctypes.addressof(record), record))
-        self.tensors.append(c)
-        self.cycles, self.flops = self.cycles + record.cycles, self.flops + 2 * self.size(a | b)
-        self.largest = max(self.largest, self.size(c))
-        return len(self.tensors) - 1
-
-    def _orders(self, a: Tensor, b: Tensor, needed: set[str], output: str) -> Iterable[tuple[str, ...]]:
-        """The layouts of a step's result that may need the least packing. The last step tries C order first."""
-        small, large = (outermost_first(tensor) for tensor in sorted((b, a), key=self.size))
-        new, stack = [x for x in small if x not in large], [x for x in large if x in small]
-        summed = max((at for at, label in enumerate(large) if label not in needed), default=len(large))
-        orders = [list(output)] * (len(self.waiting) == 1)
-        orders += [large[:summed] + new + large[summed:], stack + [x for x in large if x not in small] + new]
-        return dict.fromkeys(tuple(x for x in order if x in needed and self.lengths[x] > 1) for order in orders)
-
-    def _box(self, a: Tensor, b: Tensor, c: Tensor) -> Box:
-        def group(label: str) -> int:
-            if label not in c:
-                return driver.K
-            return driver.N if label not in a else driver.STACK if label in b else driver.M
-
-        indices = [Index((a.get(x, 0), b.get(x, 0), c.get(x, 0)), self.lengths[x], group(x)) for x in a | b]
-        return cheapest_box(format_of(self.dtype.char), indices)
+        sliced, extent = self._slicing(labels, output, result) if len(pairs) > 1 else ("", 1)
+        if sliced:
+            result = result or dense(sliced + output.replace(sliced, ""), lengths, dtype.itemsize)
+            self._lengths[sliced] = extent
+        places = list(range(len(self._tensors)))  # of the paths' tensors among ours
+        for number, (left, right, kept) in enumerate(pairs, 1):
+            a, b, is_last = self._tensors[places[left]], self._tensors[places[right]], number == len(pairs)
+            choices = [result] if is_last and result is not None else self._layouts(a, b, kept, output * is_last)
+            places.append(self._add_step(places[left], places[right], choices, may_split=not sliced))
+        self.result = self._tensors[-1]
+        self._chain = self._link(len(operands), sliced, lengths.get(sliced, 1), extent)
+        self._address, self.cycles = ctypes.addressof(self._chain), self._chain.cycles
 
     def run(self, operands: Sequence[np.ndarray], result: np.ndarray) -> bool:
         """Says False if it met a floating-point error, after which NumPy should do the work again and report it."""
-        arrays: list[Any] = [self.one, *operands]
-        contract, last = driver.entry(), self.steps[-1]
-        for step in self.steps:
-            arrays.append(result if step is last else np.empty(step.size, self.dtype))
-            flags = contract(step.address, (arrays[step.left], arrays[step.right], arrays[-1]))
-            if flags & driver.FAILED or (flags & driver.UNDERFLOW and np.geterr()["under"] != "ignore"):
-                return False
-            arrays[step.left], arrays[step.right], arrays[0] = None, None, self.one
-        return True
+        workspace = np.empty(self._own_bytes, np.uint8) if self._own_bytes else self._one
+        flags = chains.entry()(self._address, (self._one, *operands, result, workspace))
+        return not flags & chains.FAILED and not (flags & chains.UNDERFLOW and np.geterr()["under"] != "ignore")
+
+    def _size(self, labels: Iterable[str]) -> int:
+        return math.prod(self._lengths[label] for label in labels)
+
+    def _slicing(self, labels: list[frozenset[str]], output: str, result: Tensor | None) -> tuple[str, int]:
+        """A label of the result that every large tensor has in long runs, and how much of it one slice takes."""
+        most = SLICE_BYTES // self._dtype.itemsize
+        large = [each for each in labels if self._size(each) > most]
+        for label in output:
+            length = self._lengths[label]
+            extent = max(most * length // max(map(self._size, labels)), 2)
+            runs = [abs(tensor[label]) * extent for tensor in (*self._tensors, result or {}) if label in tensor]
+            if length >= _LEAST_SLICES * extent and all(label in each for each in large) and min(runs) >= LONG_RUN:
+                return label, extent
+        return "", 1
+
+    def _layouts(self, a: Tensor, b: Tensor, kept: frozenset[str], first: str) -> list[Tensor]:
+        """Those of a step's result that may need the least packing."""
+        small, large = (outermost_first(tensor) for tensor in sorted((b, a), key=self._size))
+        new, stack = [x for x in small if x not in large], [x for x in large if x in small]
+        summed = max((at for at, label in enumerate(large) if label not in kept), default=len(large))
+        orders = [list(first)] * bool(first)
+        orders += [large[:summed] + new + large[summed:], stack + [x for x in large if x not in small] + new]
+        distinct = dict.fromkeys(tuple(x for x in order if x in kept) for order in orders)
+        return [dense(order, self._lengths, self._dtype.itemsize) for order in distinct]
+
+    def _box(self, a: Tensor, b: Tensor, c: Tensor) -> Box:
+        groups = {x: K if x not in c else N if x not in a else STACK if x in b else M for x in a | b}
+        indices = [Index((a.get(x, 0), b.get(x, 0), c.get(x, 0)), self._lengths[x], groups[x]) for x in groups]
+        return cheapest_box(format_of(self._dtype.char), indices)
+
+    def _add_step(self, left: int, right: int, choices: list[Tensor], may_split: bool) -> int:
+        """Returns the place of its result. A deep sum is split into parts for the threads, which a second step adds."""
+        a, b = self._tensors[left], self._tensors[right]
+        box, c = self._box(a, b, choices[0]), choices[0]
+        for other in choices[1:] if not box.is_plain else ():
+            if (rival := self._box(a, b, other)).cycles < box.cycles:
+                box, c = rival, other
+        if box.inner[2] == M and box.sides[N] > 1:  # The engine is at its best when C lies by rows.
+            box, a, b, left, right = box.transposed(), b, a, right, left
+        if may_split and box.parts() > 1:
+            own = dense(outermost_first(c), self._lengths, self._dtype.itemsize)
+            if (split := box if own == c else self._box(a, b, own)).parts() > 1:
+                self._lengths[label := f"{_PART}{len(self._steps)}"] = split.parts()
+                self._tensors.append(own | {label: self._size(own) * self._dtype.itemsize})
+                self._steps.append((split.record(split.parts()), left, right))
+                return self._add_step(len(self._tensors) - 1, ONE, [c], may_split=False)
+        self._tensors.append(c)
+        self._steps.append((box.record(1), left, right))
+        return len(self._tensors) - 1
+
+    def _link(self, operands: int, sliced: str, length: int, extent: int) -> Any:
+        """The `Chain.layout`. Each result takes the lowest place in the workspace that is free while it is needed."""
+        places = {number: (number, 0, self._tensors[number].get(sliced, 0)) for number in range(operands + 1)}
+        chain = chains.Chain.layout(count=len(self._steps), length=length, extent=extent, workspace_item=operands + 2)
+        chain.memory, size = (chains.Step.layout * len(self._steps))(), 0  # The attribute keeps it alive.
+        live: dict[int, range] = {}
+        for number, step, (record, left, right) in zip(itertools.count(operands + 1), chain.memory, self._steps):
+            if number == len(self._tensors) - 1:
+                places[number] = operands + 1, 0, self.result.get(sliced, 0)
+            else:
+                start, needed = 0, -(-self._size(self._tensors[number]) * self._dtype.itemsize // 64) * 64
+                for taken in sorted(live.values(), key=lambda span: span.start):
+                    start = taken.stop if start + needed > taken.start else start
+                places[number], live[number] = (chain.workspace_item, start, 0), range(start, start + needed)
+                size = max(size, start + needed)
+            step.contraction, step.a, step.b, step.c = (
+                ctypes.addressof(record),
+                places[left],
+                places[right],
+                places[number],
+            )
+            live = {each: span for each, span in live.items() if each not in (left, right)}
+        self._own_bytes = size if size > _KEPT_BYTES and not sliced else 0
+        chain.steps, chain.workspace = ctypes.addressof(chain.memory), size - self._own_bytes
+        chain.cycles = min(sum(record.cycles for record, _, _ in self._steps) * length // extent, 2**60)
+        return chain

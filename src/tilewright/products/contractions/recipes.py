@@ -11,11 +11,12 @@ import numpy as np
 
 from tilewright.backends import overlaps
 from tilewright.measure.originals import originals
-from tilewright.products.contractions.program import Program, outermost_first, tensor_of
+from tilewright.products.contractions.paths import find_path, pairs_of
+from tilewright.products.contractions.program import Program, dense, outermost_first, tensor_of
 from tilewright.products.contractions.subscripts import labels
 
-# What NumPy's loop spends on each operand of each term, at the least, and what each step costs us in Python.
-NUMPY_CYCLES, _STEP_CYCLES = 0.5, 15_000
+# What NumPy's loop spends on each operand of each term, at the least, and what a call costs us in Python.
+NUMPY_CYCLES, _CALL_CYCLES = 0.5, 15_000
 _INTERMEDIATE_ELEMENTS = 2**24  # that a step may always make; NumPy allows only as many as the largest array has
 
 
@@ -49,22 +50,25 @@ class Recipe:
 
         self.casts = any(x.dtype != working for x in operands)
         cast = [x if x.dtype == working else np.empty_like(x, working) for x in operands]
-        self.program = program = Program(working, lengths, list(map(tensor_of, terms, cast)))
+        tensors = list(map(tensor_of, terms, cast))
         limit = max(_INTERMEDIATE_ELEMENTS, math.prod(self.shape), *(x.size for x in operands))
+        pairs = pairs_of(find_path(terms, output, operands, optimize, limit), list(map(frozenset, tensors)), output)
         self.fills_out = is_out_apart and out.dtype == working
         order = _axis_order(terms, output, operands, (options.get("order") or "K").upper(), optimize is not False)
-        result = tensor_of(output, out) if self.fills_out else None if order is None else program.dense(order)
-        result = program.follow(_path(terms, output, operands, optimize, limit), output, result)
-        order = order or [x for x in output if x not in result] + outermost_first(result)
+        result = None if order is None else dense(order, lengths, working.itemsize)
+        self.program = program = Program(
+            working, lengths, tensors, pairs, output, tensor_of(output, out) if self.fills_out else result
+        )
+        order = order or [x for x in output if x not in program.result] + outermost_first(program.result)
         self.stored_shape, axes = [lengths[label] for label in order], [order.index(label) for label in output]
         self.axes = None if axes == sorted(axes) else axes
 
-        numpy_cycles = NUMPY_CYCLES * len(operands) * program.size(lengths)
-        is_slower = program.cycles + _STEP_CYCLES * len(program.steps) > numpy_cycles
+        numpy_cycles = NUMPY_CYCLES * len(operands) * math.prod(lengths.values())
+        is_slower = program.cycles + _CALL_CYCLES > numpy_cycles
         if program.largest > limit or (optimize is False and NUMPY_CYCLES and is_slower):
             raise Declined
         # Regrouping products changes which infinities become NaN. One step only reorders a sum, which does not.
-        self.checks_result = optimize is False and len(program.steps) > 1 and working.kind in "fc"
+        self.checks_result = optimize is False and len(pairs) > 1 and working.kind in "fc"
 
     def follow(self, operands: Sequence[np.ndarray], out: Any) -> Any:
         """The result, or NotImplemented if NumPy must do the work after all."""
@@ -141,11 +145,3 @@ def _axis_order(
     modes: Any = [["readonly"]] * len(views) + [["readwrite", "allocate"]]
     strides = np.nditer([*views, None], ["reduce_ok"], modes, op_axes=axes).operands[-1].strides
     return outermost_first(dict(zip(output, strides, strict=True)))
-
-
-def _path(terms: Sequence[str], output: str, operands: Sequence[np.ndarray], optimize: Any, limit: int) -> Any:
-    if len(operands) == 2 and isinstance(optimize, bool):
-        return [(0, 1)]
-    if isinstance(optimize, bool | str):
-        optimize = (optimize if isinstance(optimize, str) else "greedy", limit)
-    return np.einsum_path(f"{','.join(terms)}->{output}", *operands, optimize=optimize)[0][1:]

@@ -11,19 +11,11 @@ packed into a buffer that stays in the cache, so no tensor is ever copied as a w
 The boxes do not depend on the number of threads, so neither does any bit of the result.
 """
 
-import ctypes
-import functools
-import os
-from collections.abc import Callable
-from typing import Any
-
-from tilewright.backends.cpu import contexts
 from tilewright.backends.cpu.cost_model import THREAD_CYCLES, threads_for
 from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.engine import gemm
-from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.records import Context, Problem
-from tilewright.backends.cpu.tensors.copying import COPY, KERNEL_LEVELS, Level, merge
+from tilewright.backends.cpu.tensors.copying import KERNEL_LEVELS, Level, merge
 from tilewright.jit import (
     INDEX,
     Pointer,
@@ -31,34 +23,26 @@ from tilewright.jit import (
     Value,
     Variable,
     call,
+    constant,
     either,
     loop,
     minimum,
     pick,
     quickly_compiled,
-    return_,
     routine,
     select,
     stack_array,
     when,
 )
-from tilewright.jit.arrays import Array
-from tilewright.jit.interpreter import gil_released
-from tilewright.jit.outcome import OK, OUT_OF_MEMORY, Outcome
+from tilewright.jit.outcome import OK, Outcome
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.scratch import scratch
 from tilewright.jit.stopwatch import kernel_phase
-from tilewright.jit.system import c_call, raised_float_flags
 
 STACK, M, K, N = range(4)  # the groups of axes, in the order of the lengths in a `Shape`
 SIDES = ((M, K), (K, N), (M, N))  # the groups along the rows and the columns of A, B and C
 IN_PLACE = -1
 _MOST_AXES = 64  # Each has a length of 2 or more, so more of them could never be finished.
-
-# The C library's floating-point flags, and one more bit for work that has stopped.
-_INVALID, _OVERFLOW, UNDERFLOW = (1, 8, 16) if os.uname().machine == "x86_64" else (1, 4, 8)
-_STOPPED = 1 << 30
-FAILED = _INVALID | _OVERFLOW | _STOPPED
 
 
 class Triple(Record):
@@ -88,15 +72,17 @@ class Contraction(Record):
     axis_count: Value
     buffers: Triple  # where each starts in the workspace, or IN_PLACE
     workspace: Value
-    tasks: Value
-    boxes_in_task: Value
+    tasks: Value  # the boxes of C
+    summed_boxes: Value  # for each box of C
+    parts: Value  # Those are cut into this many parts, each of which is summed into a C of its own.
+    part_step: Value
     cycles: Value
 
 
-class _Job(Record):
+class Job(Record):
     contraction: Pointer
     tensors: Triple
-    context: Context  # whose threads are those that work on one box
+    context: Context
     copy: Pointer
     shared_outcome: Pointer
 
@@ -116,7 +102,7 @@ def _copy_slice(copy: _Copy, task: Value) -> None:
 
 
 @routine
-def _copy(job: _Job, levels: Pointer, source: Pointer, target: Pointer) -> None:
+def _copy(job: Job, levels: Pointer, source: Pointer, target: Pointer) -> None:
     count, threads = merge(levels, Contraction(job.contraction).axis_count), job.context.threads
     with kernel_phase(1, 1), either((threads > 1) & (count > KERNEL_LEVELS)) as (shared, alone):
         with shared:
@@ -127,7 +113,7 @@ def _copy(job: _Job, levels: Pointer, source: Pointer, target: Pointer) -> None:
             call(job.copy, levels, count, source, target)
 
 
-def _locate(job: _Job, box: Value, problem: Problem, levels: list[Pointer]) -> list[Pointer]:
+def _locate(job: Job, box: Value, problem: Problem, levels: list[Pointer]) -> list[Pointer]:
     """Fill in the sides of one box and the levels that would copy it, and return its corner in each tensor."""
     plan, shape = Contraction(job.contraction), problem.shape
     sides, corners = shape.place("count"), [Variable(job.tensors[tensor]) for tensor in range(3)]
@@ -148,13 +134,15 @@ def _locate(job: _Job, box: Value, problem: Problem, levels: list[Pointer]) -> l
 
 
 @routine
-def _multiply_boxes(job: _Job, task: Value) -> None:
+def _multiply_boxes(job: Job, task: Value) -> None:
     """The pool's task: one box of C."""
     plan, outcome = Contraction(job.contraction), Outcome(job.shared_outcome)
-    problem, count = plan.problem.private(), plan.boxes_in_task
+    problem, part = plan.problem.private(), task // plan.tasks
+    first, stop = (plan.summed_boxes * bound // plan.parts for bound in (part, part + 1))
     levels = [stack_array(INDEX, Level.words * _MOST_AXES) for _ in range(3)]
-    with scratch(plan.workspace, outcome) as workspace, loop(count, only_while=outcome.running) as box:
-        corners = _locate(job, task * count + box, problem, levels)
+    with scratch(plan.workspace, outcome) as workspace, loop(stop, first, only_while=outcome.running) as box:
+        corners = _locate(job, task % plan.tasks * plan.summed_boxes + box, problem, levels)
+        corners[2] += part * plan.part_step
         is_packed = [plan.buffers[tensor] != IN_PLACE for tensor in range(3)]
         a, b, c = places = [
             Pointer.at(select(is_packed[tensor], workspace.address + plan.buffers[tensor], corners[tensor].address))
@@ -163,40 +151,23 @@ def _multiply_boxes(job: _Job, task: Value) -> None:
         for tensor in range(2):
             with when(is_packed[tensor]):
                 _copy(job, levels[tensor], corners[tensor], places[tensor])
-        problem.operands.update(a=a, b=b, c=c, beta=select(box > 0, 1.0, 0.0))
+        problem.operands.update(a=a, b=b, c=c, beta=select(box > first, 1.0, 0.0))
         with when((status := gemm(job.context, problem)) != OK):
             outcome.fail(status)
-        with when(is_packed[2] & (box == count - 1)):
+        with when(is_packed[2] & (box == stop - 1)):
             _copy(job, levels[2], c, corners[2])
 
 
-@quickly_compiled
-def _contract(plan: Contraction, arrays: Pointer) -> Value:
-    """The caller holds the GIL. Any thread of the pool may take it meanwhile, to compile a kernel."""
-    with when((address := contexts.current()) == -1):
-        return_(_STOPPED)
-    context, items = Context(Pointer.at(address)), arrays + tuple.__basicsize__
-    outcome = Outcome.local(status=OK, cancel_hook=context.cancel_hook)
-    job = _Job.local(contraction=plan.pointer, context=context, shared_outcome=outcome.pointer)
-    job.tensors.update(**{name: Array.item(items, number).data for number, name in enumerate("abc")})
-    with when(plan.workspace > 0):
-        request = Request.local(context=context.pointer, shared_outcome=outcome.pointer, format=plan.problem.format)
-        job.copy = COPY.find(request)
-    # The threads share out the tasks, unless that would leave many idle and one box has enough work for them all.
-    threads = threads_for(plan.cycles, context.threads)
-    is_uneven = 5 * plan.tasks < 4 * round_up(plan.tasks, threads)
-    shares_boxes = is_uneven & (plan.cycles // (plan.tasks * plan.boxes_in_task) >= threads * THREAD_CYCLES)
-    shares_boxes |= plan.tasks == 1
-    job.context.threads, outer = select(shares_boxes, context.threads, 1), select(shares_boxes, 1, threads)
-    c_call("feclearexcept", -1)
-    with gil_released(plan.cycles >= THREAD_CYCLES):
-        run_tasks(_multiply_boxes.pointer(), job.pointer, plan.tasks, outer, outcome)
-    with kernel_phase(plan.tasks, outer), when(outcome.status == OUT_OF_MEMORY):
-        c_call("PyErr_NoMemory")
-    return select(outcome.running(), raised_float_flags(), _STOPPED)
-
-
-@functools.cache
-def entry() -> Callable[[int, tuple[Any, Any, Any]], int]:
-    """A function of the address of a `Contraction` and of the arrays (a, b, c), which returns the flags above."""
-    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(_contract.address())
+@routine
+def contract(job: Job) -> None:
+    """The threads share out the tasks, unless that would leave many idle and one box has enough work for them all."""
+    plan, job = Contraction(job.contraction), job.private()
+    threads, tasks = threads_for(plan.cycles, job.context.threads), plan.tasks * plan.parts
+    is_uneven = 5 * tasks < 4 * round_up(tasks, threads)
+    shares_boxes = is_uneven & (plan.cycles // (plan.tasks * plan.summed_boxes) >= threads * THREAD_CYCLES)
+    with when(~shares_boxes & (tasks > 1)):
+        job.context.threads = constant(1)
+    outer = select(shares_boxes, 1, threads)
+    run_tasks(_multiply_boxes.pointer(), job.pointer, tasks, outer, Outcome(job.shared_outcome))
+    with kernel_phase(tasks, outer):  # The boxes have timed themselves.
+        pass

@@ -19,7 +19,9 @@ from tilewright.backends.cpu.tensors.driver import IN_PLACE, SIDES, STACK, K, M,
 _MEMBERS = {STACK: (0, 1, 2), M: (0, 2), K: (0, 1), N: (1, 2)}  # the tensors that have the axes of each group
 # A box with a short side is bound by memory, and should stay in the L2 cache. Others need long sides to repay packing.
 _LEAST_BOX_BYTES, _MOST_BOX_BYTES, _BOX_BYTES_A_LINE = 256 << 10, 6 << 20, 64
-_LONG_RUN = 1024  # bytes, from which memory is read at about its full speed
+_ENOUGH_TASKS, _PARTS_BYTES, _PART_CYCLES = 32, 1 << 20, 200_000
+_MASK_CYCLES = 8  # for the masked store that ends a row
+LONG_RUN = 1024  # bytes, from which memory is read at about its full speed
 
 
 class Index(NamedTuple):
@@ -67,7 +69,10 @@ class Box:
         self.pieces = [-(-index.length // self.extents[place]) for place, index in enumerate(indices)]
         self.boxes = math.prod(self.pieces)
         self.tasks = math.prod(count for count, x in zip(self.pieces, indices, strict=True) if x.group != K)
-        self.cycles = self._cost()
+        self.orders = [self._order(tensor) for tensor in range(3)]
+        self.inner = [self._inner_group(tensor) for tensor in range(3)]
+        self.cycles = self.boxes * (self._product_cycles() + self._moving_cycles(0) + self._moving_cycles(1))
+        self.cycles += self.tasks * self._moving_cycles(2)
 
     def _in_place(self, group: int) -> list[int]:
         return [tensor for tensor in _MEMBERS[group] if tensor not in self.packed]
@@ -96,9 +101,7 @@ class Box:
     def _shrink(self) -> None:
         """Halve the longest side until the box fits the cache, sparing the axes along which memory is contiguous."""
         sides, extents, size = self.sides, self.extents, self.format.size
-        is_deep = self.sizes[2] * size <= _LEAST_BOX_BYTES // 2  # All the threads will then work on each box.
-        room = _MOST_BOX_BYTES // 3 if is_deep else _LEAST_BOX_BYTES
-        room = min(max(room, _BOX_BYTES_A_LINE * min(sides[M:]) ** 2), _MOST_BOX_BYTES)
+        room = min(max(_LEAST_BOX_BYTES, _BOX_BYTES_A_LINE * min(sides[M:]) ** 2), _MOST_BOX_BYTES)
         strides = {
             place: self.indices[place].stride(self._in_place(group) or _MEMBERS[group])
             for group, places in enumerate(self.groups)
@@ -109,8 +112,8 @@ class Box:
             for group, places in enumerate(self.groups):
                 if sides[group] > 1:
                     span, place = max((extents[x] * strides[x], x) for x in places if extents[x] > 1)
-                    side = math.inf if group == STACK and span > _LONG_RUN // 4 else sides[group]
-                    choices.append((side * min(span, _LONG_RUN), group, place))
+                    side = math.inf if group == STACK and span > LONG_RUN // 4 else sides[group]
+                    choices.append((side * min(span, LONG_RUN), group, place))
             _, group, place = max(choices)
             unit = 24 if extents[place] > 192 else 8 if extents[place] > 32 else 1  # for whole tiles and vectors
             halved = -(-extents[place] // (2 * unit)) * unit
@@ -123,44 +126,69 @@ class Box:
 
     def _inner_group(self, tensor: int) -> int:
         """The group along which the engine finds the tensor's elements closest together."""
-        (rows, columns), order = SIDES[tensor], self._order(tensor)
+        (rows, columns), order = SIDES[tensor], self.orders[tensor]
         if tensor not in self.packed:
             order = [place for place in order if place not in self.groups[STACK]]
-        return rows if self.sides[columns] == 1 or (order and order[:1] == self.groups[rows][:1]) else columns
+        if 1 in (self.sides[rows], self.sides[columns]):
+            return rows if self.sides[rows] > 1 else columns
+        return rows if order[:1] == self.groups[rows][:1] else columns
 
-    def _cost(self) -> float:
-        """In cycles, for vectors of 32 bytes."""
-        size, sides, lanes = self.format.size, self.sides, max(32 // self.format.size, 2)
-        along = sides[self._inner_group(2)]
-        waste = -(-along // lanes) * lanes / along if along > 1 else 2
-        terms = math.prod(index.length for index in self.indices)
-        cycles = terms * waste * self.format.parts / (2 * lanes) + self.boxes * (300 + 10 * sides[STACK])
-        for tensor, (rows, columns) in enumerate(SIDES):
-            elements = sides[rows] * sides[columns] * (sides[STACK] if self._is_stacked(tensor) else 1)
-            order, run = self._order(tensor), size
-            for place in order:
-                if self.indices[place].steps[tensor] == run:
-                    run *= self.extents[place]
-            memory = (30 if self.sizes[tensor] * size > _LEAST_BOX_BYTES else 3) * size / run
-            engine, copying = size / 24, 0.0
-            inner = self.groups[self._inner_group(tensor)][:1]
-            has_runs = all(self.indices[place].steps[tensor] == size for place in inner)
-            if tensor in self.packed:
-                shortest = min([self.extents[place] for place in inner + order[:1]], default=1)
-                is_vector = run > size and shortest >= lanes_of(size)
-                copying = ((size / 16 if has_runs else size / 10) if is_vector else 1.5) + 3 / shortest
-            elif not has_runs:
-                engine += 3 if tensor == 2 else 1.5
-            if tensor == 2 and tensor in self.packed:
-                cycles += elements * (self.tasks * (memory + copying) + self.boxes * engine)
-            else:
-                cycles += elements * self.boxes * (memory + copying + engine)
-        return cycles
+    def _has_runs(self, tensor: int, group: int) -> bool:
+        """Whether the engine finds the tensor contiguous along this group."""
+        if tensor in self.packed:
+            return self.sides[group] == 1 or self.inner[tensor] == group
+        return all(self.indices[place].steps[tensor] == self.format.size for place in self.groups[group][:1])
 
-    def record(self) -> Any:
+    def _product_cycles(self) -> float:
+        """Of one box, for a core with vectors of 32 bytes. The engine's vectors lie along C's inner side."""
+        size, count, k, along = self.format.size, self.sides[STACK], self.sides[K], self.inner[2]
+        lanes, rows, columns = min(32 // size, 16), self.sides[M + N - along], self.sides[along]
+        source, vectors = int(along == N), -(-columns // lanes)  # `source` is the operand that fills those vectors.
+        step = self.format.parts * (0.5 if vectors > 1 and rows > 1 else 0.8)
+        cycles = rows * (vectors * (k * step + 1.5) + (_MASK_CYCLES if columns % lanes else 0))
+        if not self._has_runs(source, along):
+            cycles += (100 + columns * max(k, 8) * max(size / 12, 0.3)) / (1 if self._is_stacked(source) else count)
+        if self._has_runs(0, K) and self._has_runs(1, K) and min(rows, columns) <= 16 <= k:  # as dot products
+            cycles = min(cycles, rows * columns * (k / lanes * self.format.parts * 0.75 + 4))
+        for tensor, (first, second) in enumerate(SIDES):
+            if not (self._has_runs(tensor, first) or self._has_runs(tensor, second)):
+                cycles += self.sides[first] * self.sides[second] * (4 if tensor == 2 else 1)
+        return 500 + count * (cycles + 10)
+
+    def _moving_cycles(self, tensor: int) -> float:
+        """To fetch the tensor's part of one box from memory, and to copy it if it is packed."""
+        size, order, (rows, columns) = self.format.size, self.orders[tensor], SIDES[tensor]
+        run = size
+        for place in order:
+            if self.indices[place].steps[tensor] == run:
+                run *= self.extents[place]
+        each = size / 24 + (60 if self.sizes[tensor] * size > _LEAST_BOX_BYTES else 3) * size / run
+        if tensor in self.packed:
+            ends = self.groups[self.inner[tensor]][:1] + order[:1]
+            shortest = min([self.extents[place] for place in ends], default=1)
+            is_vector = run > size and shortest >= lanes_of(size)
+            each += (size / (24 if len(set(ends)) == 1 else 12) if is_vector else 1) + 2 / shortest
+        return each * self.sides[rows] * self.sides[columns] * (self.sides[STACK] if self._is_stacked(tensor) else 1)
+
+    def transposed(self) -> "Box":
+        """The same with A and B exchanged."""
+        other = {M: N, N: M, K: K, STACK: STACK}
+        indices = [Index((b, a, c), length, other[group]) for (a, b, c), length, group in self.indices]
+        return Box(self.format, indices, tuple((1, 0, 2)[tensor] for tensor in self.packed))
+
+    def parts(self) -> int:
+        """Into how many the sum should be cut, where C has too few boxes for the threads. It is a power of two."""
+        room = _PARTS_BYTES // (self.sizes[2] * self.format.size)
+        parts = min(_ENOUGH_TASKS // self.tasks, self.boxes // self.tasks // 2, room, self.cycles // _PART_CYCLES)
+        if self.tasks > 1 and parts < 4:  # So few would not repay adding them up.
+            return 1
+        return 1 << max(int(parts).bit_length() - 1, 0)
+
+    def record(self, parts: int) -> Any:
         """The `Contraction.layout` that the driver follows."""
         indices, size = self.indices, self.format.size
-        plan = driver.Contraction.layout(tasks=self.tasks, boxes_in_task=self.boxes // self.tasks)
+        plan = driver.Contraction.layout(tasks=self.tasks, summed_boxes=self.boxes // self.tasks)
+        plan.parts, plan.part_step = parts, self.sizes[2] * size
         plan.problem.format, plan.problem.operands.alpha = FORMATS.index(self.format), 1
         plan.axis_count, plan.cycles = len(indices), int(min(self.cycles, 2**60))
         group_of = {place: group for group, places in enumerate(self.groups) for place in places}
@@ -176,7 +204,7 @@ class Box:
             period *= axis.pieces
         for tensor, name in enumerate("abc"):
             steps, start = [indices[group[0]].steps[tensor] if group else size for group in self.groups], IN_PLACE
-            order, inner = self._order(tensor), self._inner_group(tensor)
+            order, inner = self.orders[tensor], self.inner[tensor]
             if tensor in self.packed:
                 outer, line = sum(SIDES[tensor]) - inner, self.sides[inner] * size
                 # Lines whose length is a large power of two would collide in the cache.

@@ -8,11 +8,12 @@ from tilewright.backends.cpu.kernels import Request, planner
 from tilewright.backends.cpu.plans import Plan
 from tilewright.jit import INDEX, Record, Value, Variable, constant, loop, maximum, return_, routine, select, when
 from tilewright.jit.symbols import shared_memory
-from tilewright.jit.system import c_call
+from tilewright.jit.system import c_call, pause
 from tilewright.jit.table import MIX
 from tilewright.jit.values import INT
 
 ENTRIES, _SET_BITS, _WAYS = 4096, 11, 4
+_SPINS = 200  # several times as long as a plan takes to copy
 
 MAKE_PLAN = planner("planning.choice", "make_plan")
 
@@ -29,7 +30,7 @@ class _Key(Record):
 
 
 class _Entry(Record):
-    taken: Value  # Nobody waits for this lock: to find it taken is a miss.
+    taken: Value  # Nobody waits long for this lock: to find that it stays taken is a miss.
     key: _Key
     plan: Plan
 
@@ -50,6 +51,15 @@ _ENTRIES, _ENTRIES_MADE = shared_memory("plan_entries", entries), shared_memory(
 _SLOTS = shared_memory("plan_slots", _zeroed(ctypes.sizeof(_Slot.layout) * _WAYS << _SET_BITS, mmap.MAP_POPULATE))
 
 
+def _take_soon(entry: _Entry) -> Value:
+    """Threads often run one shape side by side, and a miss would replace its exact kernel with a general one."""
+    is_mine = Variable(entry.place("taken").replace(0, 1))
+    with loop(_SPINS, only_while=lambda: ~is_mine):
+        pause()
+        is_mine.set(entry.place("taken").replace(0, 1))
+    return is_mine
+
+
 @routine
 def find_plan(request: Request, outline: Outline, plan: Plan) -> None:
     """Fill in the plan, or fail the request. The outline may be overwritten."""
@@ -67,7 +77,7 @@ def find_plan(request: Request, outline: Outline, plan: Plan) -> None:
         entry = _Entry.over(_ENTRIES, place := slot.entry)
         with when(slot.digest == 0):
             slot_number.set(number)
-        with when(slot.digest == digest), when(entry.place("taken").replace(0, 1)):
+        with when(slot.digest == digest), when(_take_soon(entry)):
             found = c_call("memcmp", entry.key, key, 8 * _Key.words, returns=INT) == 0
             with when(found):
                 plan.copy_of(entry.plan)

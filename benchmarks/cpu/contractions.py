@@ -4,6 +4,7 @@ Needs `pip install pytblis opt_einsum`. Each call makes its own result, as `eins
 """
 
 import math
+import statistics
 import sys
 from functools import partial
 
@@ -44,6 +45,21 @@ ELEMENTS = [
     ("sum factorisation", "ai,bj,ck,eijk->eabc", {"e": 2000, "abc": 8, "ijk": 6}, "d"),
 ]
 CASES = CHEMISTRY + NETWORKS + ATTENTION + ELEMENTS
+# These played no part in the tuning.
+OTHERS = [
+    ("", "bda,dc->abc", {"abd": 160, "c": 24}, "d"),
+    ("", "dbea,ec->abcd", {"abde": 44, "c": 24}, "f"),
+    ("", "aebf,dfce->abcd", {"abcdef": 30}, "d"),
+    ("", "efbad,cf->abcde", {"abdef": 20, "c": 12}, "d"),
+    ("", "degb,gfac->abcdef", {"abcdef": 12, "g": 24}, "f"),
+    ("", "ijk,jr,kr->ir", {"ijk": 150, "r": 16}, "d"),
+    ("", "pi,qj,pqrs,rk,sl->ijkl", {"pqrs": 40, "ijkl": 30}, "d"),
+    ("", "bi,oij,bj->bo", {"b": 512, "ij": 64, "o": 32}, "f"),
+    ("", "ijeq,jkeq->ikeq", {"ijk": 3, "e": 20_000, "q": 4}, "d"),
+    ("", "kab,kbc,kdc->kad", {"k": 3000, "abcd": 8}, "D"),
+    ("", "abcde,cf->abfde", {"a": 2**15, "bcdef": 2}, "D"),
+    ("", "nchw,ndhw->cd", {"n": 16, "cd": 48, "hw": 40}, "f"),
+]
 _MOST_TERMS = 2e9  # that NumPy's plain loop is asked to sum; larger cases would take it minutes or years
 
 
@@ -91,6 +107,10 @@ def against_peers(cases):
 
 def optimised():
     mean_target("contractions against the best peer", against_peers(CASES), 1.8, least=1.0)
+
+
+def others():
+    print(f"  geometric mean {statistics.geometric_mean(against_peers(OTHERS)):.2f}x")
 
 
 def accelerated(run, rounds=5):
@@ -148,4 +168,4 @@ def spellings():
 
 
 if __name__ == "__main__":
-    main(optimised, unoptimised, tiny, spellings)
+    main(optimised, others, unoptimised, tiny, spellings)

@@ -11,7 +11,7 @@ from tilewright.products import contractions
 from tilewright.products.contractions import recipes
 
 # The fewest tests that must reach each loop: a little under the number that do on the oldest NumPy.
-LEAST_TESTS = {"matmul": 200, "dot": 60, "contraction": 25, "matvec": 6, "vecmat": 3, "vecdot": 3}
+LEAST_TESTS = {"matmul": 200, "dot": 60, "contraction": 45, "matvec": 6, "vecmat": 3, "vecdot": 3}
 _tests = collections.Counter()
 
 
@@ -24,7 +24,7 @@ def pytest_configure():
     patch.setattr(einsums, "_LEAST_TERMS", 1)
     patch.setattr(einsums, "_LEAST_ELEMENTS", 1)
     patch.setattr(contractions, "LEAST_WORK", 1)
-    patch.setattr(recipes, "NUMPY_CYCLES", 0)
+    patch.setattr(recipes, "IS_EAGER", True)
     tw.accelerate()
 
 

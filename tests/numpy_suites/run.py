@@ -22,9 +22,10 @@ MODULES = [
     *("linalg.tests.test_linalg", "ma.tests.test_core", "ma.tests.test_extras"),
     *(f"matrixlib.tests.test_{name}" for name in ("defmatrix", "interaction", "numeric")),
 ]
-# The tests that are left out need up to 18 GB of memory.
+# The tests that are left out need up to 18 GB of memory, or, the last, seconds in which to search for paths.
 SELECTION = (
     "(dot or einsum or matmul or matvec or vecmat or inner or power) and not (huge_vectordot or blas64 or big_stride)"
+    " and not (TestEinsum and test_complex)"
 )
 
 

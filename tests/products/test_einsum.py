@@ -21,7 +21,7 @@ def eager(monkeypatch):
     """Every contraction is ours, however small, and is cut into many boxes."""
     monkeypatch.setattr(contractions, "LEAST_WORK", 0)
     monkeypatch.setattr(contractions, "_recipes", {})
-    monkeypatch.setattr(recipes, "NUMPY_CYCLES", 0)
+    monkeypatch.setattr(recipes, "IS_EAGER", True)
     monkeypatch.setattr(planner, "_LEAST_BOX_BYTES", 4096)
     monkeypatch.setattr(planner, "_MOST_BOX_BYTES", 16384)
     monkeypatch.setattr(planner, "_PART_CYCLES", 100)
@@ -72,6 +72,23 @@ def test_random_contractions_give_numpys_values_and_layout(eager, dtype, calls):
             assert_same(result, expected if out is None else np.asarray(expected))
             assert result is out or layout(result) == layout(expected) or (optimize and order == "K"), subscripts
     assert answered > calls / 2
+
+
+@pytest.mark.parametrize("dtype", "dFb")
+@pytest.mark.parametrize(
+    "subscripts",
+    [
+        *("ijn,jkn->ikn", "ijn,ijn->n"),  # The matrices are interleaved.
+        *("nij,jk,nkl->nil", "ni,nij,nkj->jnk"),  # The chain runs slice by slice, and the last slice overlaps.
+        *("inm,kmn->ki", "mni,nmj,jk->ik"),  # The sum is cut into parts.
+    ],
+)
+def test_each_way_of_sharing_out_the_work(eager, subscripts, dtype):
+    lengths = {"i": 3, "j": 5, "k": 4, "l": 2, "m": 50, "n": 203}
+    terms = subscripts.partition("->")[0].split(",")
+    operands = [scattered([lengths[x] for x in term], dtype).copy() for term in terms]
+    for optimize in (False, True):
+        assert_same(try_einsum(subscripts, *operands, optimize=optimize), np.einsum(subscripts, *operands))
 
 
 A, B = scattered((6, 7, 8), "d"), scattered((8, 7, 5), "d")
@@ -181,7 +198,7 @@ def test_threads_change_no_bit_and_nothing_is_copied_whole(subscripts):
 def test_ctrl_c_stops_a_long_contraction():
     a = np.broadcast_to(random.standard_normal((30, 1, 30, 30)), (30, 10**9, 30, 30))
     timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
         tw.einsum("ijkl,ljmi->km", a, a)
     assert_same(tw.einsum("ijk,kjl", A, B), np.einsum("ijk,kjl", A, B))

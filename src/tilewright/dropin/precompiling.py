@@ -13,6 +13,7 @@ from tilewright.backends.cpu.stencils import replay
 from tilewright.backends.cpu.stencils.driver import take_steps
 from tilewright.backends.cpu.tensors import chains
 from tilewright.backends.cpu.tensors.copying import COPY
+from tilewright.backends.cpu.tensors.interleaved import INTERLEAVED
 from tilewright.dropin import accelerate, ufuncs
 from tilewright.jit import cache
 from tilewright.machine.processor import Processor
@@ -31,7 +32,8 @@ def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str]
     for name in dtypes or formats:
         preloading.load_for_any_thread(formats[name], processor, settings.current().isa)
         _plan_common_shapes(formats[name], processor)
-        COPY.load(formats[name].exact, processor.instruction_set(settings.current().isa))
+        for family in (COPY, INTERLEAVED):
+            family.load(formats[name].exact, processor.instruction_set(settings.current().isa))
         if formats[name] in (FLOAT32, FLOAT64):
             _plan_whole_numbers(formats[name], processor)
             if settings.current().arithmetic == "fast":

@@ -115,7 +115,9 @@ class Program:
         for other in choices[1:] if not box.is_plain else ():
             if (rival := self._box(a, b, other)).cycles < box.cycles:
                 box, c = rival, other
-        if box.inner[2] == M and box.sides[N] > 1:  # The engine is at its best when C lies by rows.
+        if (
+            box.inner[2] == M and box.sides[N] > 1 and not box.is_interleaved
+        ):  # The engine is at its best when C lies by rows.
             box, a, b, left, right = box.transposed(), b, a, right, left
         if may_split and box.parts() > 1:
             own = dense(outermost_first(c), self._lengths, self._dtype.itemsize)

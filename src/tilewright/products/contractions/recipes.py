@@ -12,11 +12,11 @@ import numpy as np
 from tilewright.backends import overlaps
 from tilewright.measure.originals import originals
 from tilewright.products.contractions.paths import find_path, pairs_of
-from tilewright.products.contractions.program import Program, dense, outermost_first, tensor_of
+from tilewright.products.contractions.program import Program, Tensor, dense, outermost_first, tensor_of
 from tilewright.products.contractions.subscripts import labels
 
-# What NumPy's loop spends on each operand of each term, at the least, and what a call costs us in Python.
-NUMPY_CYCLES, _CALL_CYCLES = 0.5, 15_000
+IS_EAGER = False  # Tests set this, to take the calls that NumPy would do as quickly.
+_CALL_CYCLES = 15_000  # that a call spends in Python
 _INTERMEDIATE_ELEMENTS = 2**24  # that a step may always make; NumPy allows only as many as the largest array has
 
 
@@ -63,9 +63,9 @@ class Recipe:
         self.stored_shape, axes = [lengths[label] for label in order], [order.index(label) for label in output]
         self.axes = None if axes == sorted(axes) else axes
 
-        numpy_cycles = NUMPY_CYCLES * len(operands) * math.prod(lengths.values())
-        is_slower = program.cycles + _CALL_CYCLES > numpy_cycles
-        if program.largest > limit or (optimize is False and NUMPY_CYCLES and is_slower):
+        least_cycles = 0.6 * program.cycles + _CALL_CYCLES  # The planner's model errs on the high side.
+        gains = optimize is not False or IS_EAGER or least_cycles < _numpy_cycles(tensors, lengths, working)
+        if program.largest > limit or not gains:
             raise Declined
         # Regrouping products changes which infinities become NaN. One step only reorders a sum, which does not.
         self.checks_result = optimize is False and len(pairs) > 1 and working.kind in "fc"
@@ -91,6 +91,13 @@ class Recipe:
         if result is not out:
             out[...] = result
         return out
+
+
+def _numpy_cycles(tensors: Sequence[Tensor], lengths: dict[str, int], dtype: np.dtype) -> float:
+    """A low estimate for NumPy's loop, which is vectorised for two real operands and is called once for each run."""
+    largest = max(tensors, key=lambda tensor: math.prod(map(lengths.__getitem__, tensor)))
+    each = 0.8 * (len(tensors) - 1) * (3 if dtype.kind == "c" else 1) + 15 / lengths[outermost_first(largest)[-1]]
+    return each * math.prod(lengths.values())
 
 
 def _is_finite(result: np.ndarray) -> bool:

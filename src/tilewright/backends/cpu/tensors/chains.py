@@ -16,6 +16,7 @@ from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.records import Context
 from tilewright.backends.cpu.tensors.copying import COPY
 from tilewright.backends.cpu.tensors.driver import Contraction, Job, contract
+from tilewright.backends.cpu.tensors.interleaved import INTERLEAVED
 from tilewright.jit import Pointer, Record, Value, constant, loop, minimum, quickly_compiled, return_, select, when
 from tilewright.jit.arrays import Array, items_of
 from tilewright.jit.interpreter import gil_released
@@ -86,9 +87,12 @@ def _run(chain: Chain, arrays: Pointer) -> Value:
     call = _Call.local(chain=chain.pointer, arrays=items_of(arrays))
     call.job.update(context=context, shared_outcome=outcome.pointer)
     with loop(chain.count) as number:
-        with when((plan := Contraction(Step.element(chain.steps, number).contraction)).workspace > 0):
-            request = Request.local(context=context.pointer, shared_outcome=outcome.pointer, format=plan.problem.format)
+        plan = Contraction(Step.element(chain.steps, number).contraction)
+        request = Request.local(context=context.pointer, shared_outcome=outcome.pointer, format=plan.problem.format)
+        with when(plan.workspace > 0):
             call.job.copy = COPY.find(request)
+        with when(plan.is_interleaved != 0):
+            call.job.interleaved = INTERLEAVED.find(request)
     slices, threads = chain.length // chain.extent, threads_for(chain.cycles, context.threads)
     with when(slices > 1):
         call.job.context.threads = constant(1)

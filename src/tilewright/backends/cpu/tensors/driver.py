@@ -72,6 +72,7 @@ class Contraction(Record):
     axis_count: Value
     buffers: Triple  # where each starts in the workspace, or IN_PLACE
     workspace: Value
+    is_interleaved: Value  # whether the kernel of `interleaved` takes the place of the engine
     tasks: Value  # the boxes of C
     summed_boxes: Value  # for each box of C
     parts: Value  # Those are cut into this many parts, each of which is summed into a C of its own.
@@ -83,7 +84,8 @@ class Job(Record):
     contraction: Pointer
     tensors: Triple
     context: Context
-    copy: Pointer
+    copy: Pointer  # These two kernels are found only if a step needs them.
+    interleaved: Pointer
     shared_outcome: Pointer
 
 
@@ -152,8 +154,12 @@ def _multiply_boxes(job: Job, task: Value) -> None:
             with when(is_packed[tensor]):
                 _copy(job, levels[tensor], corners[tensor], places[tensor])
         problem.operands.update(a=a, b=b, c=c, beta=select(box > first, 1.0, 0.0))
-        with when((status := gemm(job.context, problem)) != OK):
-            outcome.fail(status)
+        with either(plan.is_interleaved != 0) as (interleaved, stacked):
+            with interleaved, kernel_phase(1, 1):
+                call(job.interleaved, problem)
+                outcome.poll()
+            with stacked, when((status := gemm(job.context, problem)) != OK):
+                outcome.fail(status)
         with when(is_packed[2] & (box == stop - 1)):
             _copy(job, levels[2], c, corners[2])
 
@@ -165,6 +171,7 @@ def contract(job: Job) -> None:
     threads, tasks = threads_for(plan.cycles, job.context.threads), plan.tasks * plan.parts
     is_uneven = 5 * tasks < 4 * round_up(tasks, threads)
     shares_boxes = is_uneven & (plan.cycles // (plan.tasks * plan.summed_boxes) >= threads * THREAD_CYCLES)
+    shares_boxes &= plan.is_interleaved == 0
     with when(~shares_boxes & (tasks > 1)):
         job.context.threads = constant(1)
     outer = select(shares_boxes, 1, threads)

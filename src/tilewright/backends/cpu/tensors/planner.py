@@ -63,7 +63,9 @@ class Box:
         self.extents = dict.fromkeys(range(len(indices)), 1)
         self.extents |= {place: indices[place].length for group in self.groups for place in group}
         self.sides = [math.prod(self.extents[place] for place in group) for group in self.groups]
-        self.is_plain = not packed and sum(map(len, self.groups)) == len(indices)
+        self.is_interleaved = not packed and self.sides[STACK] >= lanes_of(format.size)
+        self.is_interleaved &= all(indices[place].steps == (format.size,) * 3 for place in self.groups[STACK][:1])
+        self.is_plain = not packed and not self.is_interleaved and sum(map(len, self.groups)) == len(indices)
         if not self.is_plain:
             self._shrink()
         self.pieces = [-(-index.length // self.extents[place]) for place, index in enumerate(indices)]
@@ -112,7 +114,9 @@ class Box:
             for group, places in enumerate(self.groups):
                 if sides[group] > 1:
                     span, place = max((extents[x] * strides[x], x) for x in places if extents[x] > 1)
-                    side = math.inf if group == STACK and span > LONG_RUN // 4 else sides[group]
+                    side: float = sides[group]
+                    if group == STACK:  # Cutting it costs nothing, unless memory runs along it.
+                        side = side / 32 if self.is_interleaved else math.inf if span > LONG_RUN // 4 else side
                     choices.append((side * min(span, LONG_RUN), group, place))
             _, group, place = max(choices)
             unit = 24 if extents[place] > 192 else 8 if extents[place] > 32 else 1  # for whole tiles and vectors
@@ -143,9 +147,11 @@ class Box:
         """Of one box, for a core with vectors of 32 bytes. The engine's vectors lie along C's inner side."""
         size, count, k, along = self.format.size, self.sides[STACK], self.sides[K], self.inner[2]
         lanes, rows, columns = min(32 // size, 16), self.sides[M + N - along], self.sides[along]
+        if self.is_interleaved:
+            return 200 + rows * columns * (k + 1) * (count / lanes + 2)
         source, vectors = int(along == N), -(-columns // lanes)  # `source` is the operand that fills those vectors.
         step = self.format.parts * (0.5 if vectors > 1 and rows > 1 else 0.8)
-        cycles = rows * (vectors * (k * step + 1.5) + (_MASK_CYCLES if columns % lanes else 0))
+        cycles: float = rows * (vectors * (k * step + 1.5) + (_MASK_CYCLES if columns % lanes else 0))
         if not self._has_runs(source, along):
             cycles += (100 + columns * max(k, 8) * max(size / 12, 0.3)) / (1 if self._is_stacked(source) else count)
         if self._has_runs(0, K) and self._has_runs(1, K) and min(rows, columns) <= 16 <= k:  # as dot products
@@ -153,7 +159,7 @@ class Box:
         for tensor, (first, second) in enumerate(SIDES):
             if not (self._has_runs(tensor, first) or self._has_runs(tensor, second)):
                 cycles += self.sides[first] * self.sides[second] * (4 if tensor == 2 else 1)
-        return 500 + count * (cycles + 10)
+        return 500 + count * (cycles + 40)
 
     def _moving_cycles(self, tensor: int) -> float:
         """To fetch the tensor's part of one box from memory, and to copy it if it is packed."""
@@ -188,7 +194,7 @@ class Box:
         """The `Contraction.layout` that the driver follows."""
         indices, size = self.indices, self.format.size
         plan = driver.Contraction.layout(tasks=self.tasks, summed_boxes=self.boxes // self.tasks)
-        plan.parts, plan.part_step = parts, self.sizes[2] * size
+        plan.parts, plan.part_step, plan.is_interleaved = parts, self.sizes[2] * size, self.is_interleaved
         plan.problem.format, plan.problem.operands.alpha = FORMATS.index(self.format), 1
         plan.axis_count, plan.cycles = len(indices), int(min(self.cycles, 2**60))
         group_of = {place: group for group, places in enumerate(self.groups) for place in places}

@@ -10,7 +10,7 @@ from numpy import einsum
 import tilewright as tw
 from tilewright.measure.originals import originals
 
-A, B = whole(20, 30, 40), whole(40, 30, 25)
+A, B = whole(40, 30, 60), whole(60, 30, 35)
 CALLS = {
     "plain": lambda: einsum("ijk,kjl", A, B),
     "ellipsis": lambda: einsum("...jk, kjl->...l", A, B),
@@ -28,8 +28,8 @@ def test_contractions_are_ours_until_acceleration_ends(reaches_us, name):
         assert_same(call(), expected)
         with tw.profile() as profile:
             assert reaches_us(call)
-        assert next(iter(profile.sites[0].shapes)).endswith("20x30x40, 40x30x25 float64")
-        assert [site.work for site in profile.sites] == [2 * 20 * 30 * 40 * 25]
+        assert next(iter(profile.sites[0].shapes)).endswith("40x30x60, 60x30x35 float64")
+        assert [site.work for site in profile.sites] == [2 * 40 * 30 * 60 * 35]
         with originals():
             assert not reaches_us(call)
     assert not reaches_us(call)
@@ -53,7 +53,7 @@ def test_small_calls_run_none_of_our_python():
 def test_wrong_axes_raise_numpys_errors(axes):
     def outcome():
         try:
-            return np.tensordot(A[:3], B[..., :2], axes).shape
+            return np.tensordot(A, B, axes).shape
         except Exception as error:
             return repr(error)
 

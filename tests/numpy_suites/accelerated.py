@@ -7,7 +7,6 @@ import pytest
 
 import tilewright as tw
 from tilewright.dropin import dots, einsums, ufuncs
-from tilewright.products import contractions
 from tilewright.products.contractions import recipes
 
 # The fewest tests that must reach each loop: a little under the number that do on the oldest NumPy.
@@ -23,7 +22,6 @@ def pytest_configure():
     patch.setattr(dots, "_LEAST_WORK_FOR_LOOPS", 1)
     patch.setattr(einsums, "_LEAST_TERMS", 1)
     patch.setattr(einsums, "_LEAST_ELEMENTS", 1)
-    patch.setattr(contractions, "LEAST_WORK", 1)
     patch.setattr(recipes, "IS_EAGER", True)
     tw.accelerate()
 

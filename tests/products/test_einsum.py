@@ -19,7 +19,7 @@ random = np.random.default_rng(0)
 @pytest.fixture
 def eager(monkeypatch):
     """Every contraction is ours, however small, and is cut into many boxes."""
-    monkeypatch.setattr(contractions, "LEAST_WORK", 0)
+    monkeypatch.setattr(contractions, "LEAST_TERMS", 0)
     monkeypatch.setattr(contractions, "_recipes", {})
     monkeypatch.setattr(recipes, "IS_EAGER", True)
     monkeypatch.setattr(planner, "_LEAST_BOX_BYTES", 4096)
@@ -46,6 +46,8 @@ def random_call(random, dtype):
     output = [label for label in random.permutation(np.unique(np.concatenate(terms))) if random.random() < 0.55]
     own_lengths = ({label: length if random.random() < 0.95 else 1 for label, length in lengths.items()} for _ in terms)
     operands = [scattered([own[x] for x in term], dtype, random) for term, own in zip(terms, own_lengths, strict=True)]
+    if operands[0].ndim and random.random() < 0.2:
+        operands[0] = np.broadcast_to(operands[0][:1], operands[0].shape)
     return ",".join(map("".join, terms)) + ("->" + "".join(output) if random.random() < 0.8 else ""), operands
 
 
@@ -160,6 +162,11 @@ def test_out_may_be_an_operand(eager):
     expected = np.einsum("ijk,lj->kil", a, b)
     assert try_einsum("ijk,lj->kil", a, b, out=a) is a
     assert_same(a, expected)
+
+
+def test_regrouping_does_not_lose_small_products(eager):
+    large, small = np.full((9, 9), 1e200), np.full((9, 9), 1e-200)
+    np.testing.assert_allclose(tw.einsum("ij,jk,k->i", large, small, small[0]), 81e-200)
 
 
 def test_float16_is_rounded_once(eager):

@@ -31,8 +31,8 @@ from tilewright.jit.system import c_call
 from tilewright.machine import interrupts
 from tilewright.measure import events, workloads
 
-_LEAST_TERMS = 2**15  # of an `einsum`; NumPy's loop sums fewer in the time that we need in Python
-_LEAST_ELEMENTS = 2**12  # in the operands of a `tensordot`; fewer are quickly copied, and then reach us through `dot`
+_LEAST_TERMS = 2**16  # as `contractions.LEAST_TERMS`, which is not imported yet
+_LEAST_ELEMENTS = 2**17  # in the operands of a `tensordot`; fewer are quickly copied, and then reach us through `dot`
 _STR = python_object("str", str)
 
 

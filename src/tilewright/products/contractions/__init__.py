@@ -7,25 +7,26 @@ import numpy as np
 
 from tilewright import settings
 from tilewright.measure import events, workloads
-from tilewright.measure.originals import originals
 from tilewright.products.contractions.recipes import Declined, Recipe
 from tilewright.products.contractions.subscripts import LETTERS, from_sublists
 
-LEAST_WORK = 2**15  # terms, below which NumPy's loop is done before a recipe has been found and followed
+LEAST_TERMS = 2**16  # NumPy's loop sums fewer in a small part of the time that a recipe takes to make.
 _MOST_RECIPES = 1024
 _recipes: dict[tuple[Any, ...], Recipe | None] = {}
 
 
-def einsum(*operands: Any, out: Any = None, optimize: Any = False, **keywords: Any) -> Any:
+def einsum(*operands: Any, **keywords: Any) -> Any:
     """The sum of products that the subscripts describe, with the arguments and results of `numpy.einsum`."""
     if events.profiles and not events.in_call():
-        return events.call("einsum", signature, einsum, operands, {"out": out, "optimize": optimize, **keywords})
+        return events.call("einsum", signature, einsum, operands, keywords)
     if (device := settings.current().device) != "cpu":
         raise ValueError(f"the device is {device}, but einsum runs on the CPU only")
-    if (result := try_einsum(*operands, out=out, optimize=optimize, **keywords)) is not NotImplemented:
-        return result
-    with originals():
-        return np.einsum(*operands, out=out, optimize=optimize, **keywords)
+    most_terms = 1
+    for x in operands:
+        if isinstance(x, np.ndarray):
+            most_terms *= x.size
+    result = try_einsum(*operands, **keywords) if most_terms >= LEAST_TERMS else NotImplemented
+    return np.einsum(*operands, **keywords) if result is NotImplemented else result
 
 
 def try_einsum(*arguments: Any, out: Any = None, optimize: Any = False, **options: Any) -> Any:
@@ -64,14 +65,16 @@ def _find(arguments: Sequence[Any], out: Any, optimize: Any, options: dict[str, 
     """The recipe for a call, if it has one, and its operands."""
     operands = arguments[1:]
     try:
-        subscripts, operands = (arguments[0], operands) if type(arguments[0]) is str else from_sublists(arguments)
+        subscripts, operands = (
+            (arguments[0], operands) if type(arguments[0]) is str else from_sublists(arguments, optimize)
+        )
         key = [subscripts, type(optimize), tuple(optimize) if type(optimize) is list else optimize, *options.items()]
         if is_out_apart := out is not None:
             if type(out) is not np.ndarray or not out.flags.writeable:
                 return None, operands
             is_out_apart = not any(np.may_share_memory(x, out) for x in operands if type(x) is np.ndarray)
             key += is_out_apart, out.shape, out.strides, out.dtype
-        arrays, most_work = [], 1
+        arrays = []
         for x in operands:
             if type(x) is not np.ndarray:
                 # A subclass or another library's array may have its own `__array_function__`.
@@ -80,8 +83,7 @@ def _find(arguments: Sequence[Any], out: Any, optimize: Any, options: dict[str, 
                 x = np.asarray(x)
             arrays.append(x)
             key += x.shape, x.strides, x.dtype, x.dtype.char
-            most_work *= x.size
-        if most_work < LEAST_WORK or len(arrays) < 2:
+        if len(arrays) < 2:
             return None, operands
         return _recipes[tuple(key)], arrays
     except KeyError:

@@ -72,11 +72,13 @@ class Program:
         self._chain = self._link(len(operands), sliced, lengths.get(sliced, 1), extent)
         self._address, self.cycles = ctypes.addressof(self._chain), self._chain.cycles
 
-    def run(self, operands: Sequence[np.ndarray], result: np.ndarray) -> bool:
+    def run(self, operands: Sequence[np.ndarray], result: np.ndarray, minds_underflow: bool) -> bool:
         """Says False if it met a floating-point error, after which NumPy should do the work again and report it."""
         workspace = np.empty(self._own_bytes, np.uint8) if self._own_bytes else self._one
         flags = chains.entry()(self._address, (self._one, *operands, result, workspace))
-        return not flags & chains.FAILED and not (flags & chains.UNDERFLOW and np.geterr()["under"] != "ignore")
+        if flags & chains.UNDERFLOW and (minds_underflow or np.geterr()["under"] != "ignore"):
+            return False
+        return not flags & chains.FAILED
 
     def _size(self, labels: Iterable[str]) -> int:
         return math.prod(self._lengths[label] for label in labels)
@@ -87,7 +89,10 @@ class Program:
         large = [each for each in labels if self._size(each) > most]
         for label in output:
             length = self._lengths[label]
-            extent = max(most * length // max(map(self._size, labels)), 2)
+            face = max(map(self._size, labels)) // length
+            if not 0 < face <= 4 * most:
+                continue
+            extent = max(most // face, 2)
             runs = [abs(tensor[label]) * extent for tensor in (*self._tensors, result or {}) if label in tensor]
             if length >= _LEAST_SLICES * extent and all(label in each for each in large) and min(runs) >= LONG_RUN:
                 return label, extent

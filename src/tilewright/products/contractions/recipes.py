@@ -49,6 +49,10 @@ class Recipe:
             raise Declined
 
         self.casts = any(x.dtype != working for x in operands)
+        if any(
+            x.dtype != working and 0 in tensor_of(term, x).values() for term, x in zip(terms, operands, strict=True)
+        ):
+            raise Declined  # The cast would expand a broadcast view.
         cast = [x if x.dtype == working else np.empty_like(x, working) for x in operands]
         tensors = list(map(tensor_of, terms, cast))
         limit = max(_INTERMEDIATE_ELEMENTS, math.prod(self.shape), *(x.size for x in operands))
@@ -67,8 +71,8 @@ class Recipe:
         gains = optimize is not False or IS_EAGER or least_cycles < _numpy_cycles(tensors, lengths, working)
         if program.largest > limit or not gains:
             raise Declined
-        # Regrouping products changes which infinities become NaN. One step only reorders a sum, which does not.
-        self.checks_result = optimize is False and len(pairs) > 1 and working.kind in "fc"
+        # Regrouping products changes what underflows, and which infinities become NaN. One step only reorders a sum.
+        self.regroups = optimize is False and len(pairs) > 1 and working.kind in "fc"
 
     def follow(self, operands: Sequence[np.ndarray], out: Any) -> Any:
         """The result, or NotImplemented if NumPy must do the work after all."""
@@ -80,7 +84,7 @@ class Recipe:
         else:
             result = np.empty(self.stored_shape, self.working)
             result = result.transpose(self.axes) if self.axes else result
-        if not self.program.run(operands, result) or (self.checks_result and not _is_finite(result)):
+        if not self.program.run(operands, result, self.regroups) or (self.regroups and not _is_finite(result)):
             return NotImplemented
         if self.working is not self.dtype:
             with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Read `einsum`'s subscripts. NumPy has already accepted them, so nothing here looks for mistakes."""
+"""Read `einsum`'s subscripts. It is for NumPy to judge them, and to report mistakes."""
 
 import operator
 import string
@@ -8,8 +8,8 @@ from typing import Any
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order in which sublists number them
 
 
-def from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """The subscripts and the operands of `einsum(a, [0, 1], b, [1, 2], [0, 2])`. Raises for a wrong sublist."""
+def from_sublists(arguments: Sequence[Any], optimize: Any) -> tuple[str, Sequence[Any]]:
+    """The subscripts and the operands of `einsum(a, [0, 1], b, [1, 2], [0, 2])`. Raises for unusual sublists."""
 
     def spell(sublist: Any) -> str:
         if type(sublist) not in (list, tuple) or any(type(x) is bool or (x is not ... and x < 0) for x in sublist):
@@ -17,7 +17,11 @@ def from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
         return "".join("..." if x is ... else LETTERS[operator.index(x)] for x in sublist)
 
     inputs = ",".join(map(spell, arguments[1::2]))
-    return (f"{inputs}->{spell(arguments[-1])}", arguments[:-1:2]) if len(arguments) % 2 else (inputs, arguments[::2])
+    if len(arguments) % 2:
+        return f"{inputs}->{spell(arguments[-1])}", arguments[:-1:2]
+    if optimize is not False and inputs != inputs.upper():
+        raise ValueError  # With `optimize`, NumPy may put the axes numbered from 26 before the others.
+    return inputs, arguments[::2]
 
 
 def labels(subscripts: str, dimensions: Sequence[int]) -> tuple[list[str], str]:

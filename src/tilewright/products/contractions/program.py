@@ -15,7 +15,7 @@ from tilewright.backends.cpu.tensors.planner import LONG_RUN, Box, Index, cheape
 from tilewright.products.contractions.paths import ONE, Pair
 
 SLICE_BYTES = 96 << 10  # of a slice's largest tensor, so that several fit the L2 cache together
-_LEAST_SLICES = 8
+_LEAST_SLICES = 8  # Fewer would not share out evenly.
 _KEPT_BYTES = 16 << 20  # A larger workspace is allocated for each call, instead of staying with the thread.
 _PART = "+"  # the label that numbers the parts of a deep sum
 

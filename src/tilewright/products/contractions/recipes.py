@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends import overlaps
+from tilewright.backends.cpu.loops import loops
 from tilewright.measure.originals import originals
 from tilewright.products.contractions.paths import find_path, pairs_of
 from tilewright.products.contractions.program import Program, Tensor, dense, outermost_first, tensor_of
@@ -25,7 +26,7 @@ class Declined(Exception):
 
 
 class Recipe:
-    """Making one raises, with any exception, for a call that is wrong or that would gain nothing."""
+    """Making one raises `Declined`, or one of NumPy's errors, for a call that is wrong or that would gain nothing."""
 
     def __init__(
         self,
@@ -45,13 +46,13 @@ class Recipe:
         # With `optimize`, NumPy sums each pair in its own dtype, which for integers gives other results.
         widens = optimize is not False and any(x.dtype.kind in "biu" and x.dtype != working for x in operands)
         has_wrong_out = out is not None and (out.shape != self.shape or overlaps.overlaps_itself(out))
-        if widens or has_wrong_out or not all(lengths.values()) or all(lengths[x] == 1 or x in output for x in lengths):
+        has_sums = all(lengths.values()) and any(length > 1 and x not in output for x, length in lengths.items())
+        if widens or has_wrong_out or not has_sums:
             raise Declined
 
         self.casts = any(x.dtype != working for x in operands)
-        if any(
-            x.dtype != working and 0 in tensor_of(term, x).values() for term, x in zip(terms, operands, strict=True)
-        ):
+        given = zip(operands, map(tensor_of, terms, operands), strict=True)
+        if any(x.dtype != working and 0 in tensor.values() for x, tensor in given):
             raise Declined  # The cast would expand a broadcast view.
         cast = [x if x.dtype == working else np.empty_like(x, working) for x in operands]
         tensors = list(map(tensor_of, terms, cast))
@@ -113,8 +114,8 @@ def _result_dtype(subscripts: str, operands: Sequence[np.ndarray], out: Any, opt
     arrays = [*operands, out] if out is not None else operands
     corners = [np.zeros((1,) * x.ndim, x.dtype) for x in arrays]
     dtype = np.result_type(*corners) if options.get("dtype") is None else np.dtype(options["dtype"])
-    is_served = all(x.isnative and x.char in "?bBhHiIlLqQefdFD" for x in (dtype, *(x.dtype for x in arrays[-1:])))
-    # A cast that may lose something is left to NumPy, together with its warnings.
+    is_served = dtype.isnative and dtype.char in loops("matmul")
+    # A cast to another kind, or into `out`, is left to NumPy together with its warnings.
     is_safe = all(np.can_cast(x.dtype, dtype, "same_kind") for x in operands) and (out is None or out.dtype == dtype)
     if not is_served or not is_safe or any(x.dtype.kind not in "biufc" for x in arrays):
         raise Declined

@@ -18,7 +18,9 @@ from tilewright.backends.cpu.tensors.driver import IN_PLACE, SIDES, STACK, K, M,
 
 _MEMBERS = {STACK: (0, 1, 2), M: (0, 2), K: (0, 1), N: (1, 2)}  # the tensors that have the axes of each group
 # A box with a short side is bound by memory, and should stay in the L2 cache. Others need long sides to repay packing.
-_LEAST_BOX_BYTES, _MOST_BOX_BYTES, _BOX_BYTES_A_LINE = 256 << 10, 6 << 20, 64
+_LEAST_BOX_BYTES, _MOST_BOX_BYTES = 512 << 10, 6 << 20
+_BOX_BYTES_A_SQUARE = 64  # Between those, a box gets this much for each entry of a square on its shortest side.
+# A deep sum is cut until there are this many tasks, within this memory, and with at least these cycles in each part.
 _ENOUGH_TASKS, _PARTS_BYTES, _PART_CYCLES = 32, 1 << 20, 200_000
 _MASK_CYCLES = 8  # for the masked store that ends a row
 LONG_RUN = 1024  # bytes, from which memory is read at about its full speed
@@ -52,7 +54,11 @@ def _chains(indices: list[Index], tensors: Sequence[int]) -> list[list[int]]:
 
 
 class Box:
-    """The box for one choice of packed tensors, and what the whole contraction then costs."""
+    """The box for one choice of packed tensors, and what the whole contraction then costs.
+
+    The tensors A, B and C are numbered 0, 1 and 2. `groups` lists the box's axes along each of its `sides`, and the box
+    holds `extents[axis]` indices of each. A *plain* box is the whole contraction, which the engine takes in one call.
+    """
 
     def __init__(self, format: Format, indices: list[Index], packed: tuple[int, ...]) -> None:
         self.format, self.indices, self.packed = format, indices, packed
@@ -90,6 +96,7 @@ class Box:
             return sorted(places, key=lambda place: indices[place].stride(largest))
 
         def merit(chain: list[int]) -> float:
+            """Contiguous memory counts for most, then length, and then a short stride."""
             first, length = indices[chain[0]], math.prod(indices[place].length for place in chain)
             has_runs = first.stride(members if group == STACK else in_place) == self.format.size
             return length * (64 if has_runs else 1) / first.stride(members) ** 0.25
@@ -103,7 +110,7 @@ class Box:
     def _shrink(self) -> None:
         """Halve the longest side until the box fits the cache, sparing the axes along which memory is contiguous."""
         sides, extents, size = self.sides, self.extents, self.format.size
-        room = min(max(_LEAST_BOX_BYTES, _BOX_BYTES_A_LINE * min(sides[M:]) ** 2), _MOST_BOX_BYTES)
+        room = min(max(_LEAST_BOX_BYTES, _BOX_BYTES_A_SQUARE * min(sides[M:]) ** 2), _MOST_BOX_BYTES)
         strides = {
             place: self.indices[place].stride(self._in_place(group) or _MEMBERS[group])
             for group, places in enumerate(self.groups)
@@ -168,6 +175,7 @@ class Box:
         for place in order:
             if self.indices[place].steps[tensor] == run:
                 run *= self.extents[place]
+        # Each run costs a wait for memory, unless the tensor is small enough to stay in the cache.
         each = size / 24 + (60 if self.sizes[tensor] * size > _LEAST_BOX_BYTES else 3) * size / run
         if tensor in self.packed:
             ends = self.groups[self.inner[tensor]][:1] + order[:1]
@@ -234,6 +242,7 @@ def cheapest_box(format: Format, indices: list[Index]) -> Box:
     ]
     box = Box(format, indices, ())
     is_stack = box.is_plain and all(indices[place].group == STACK for place in box.groups[STACK])
+    # The engine knows best how to run a stack of products, unless its matrices are interleaved.
     if is_stack and all(index.stride(range(3)) > format.size for index in indices if index.group == STACK):
         return box
     choices = (packed for count in (1, 2, 3) for packed in itertools.combinations(range(3), count))

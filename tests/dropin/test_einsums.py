@@ -2,6 +2,7 @@
 
 import sys
 
+import loop_calls
 import numpy as np
 import pytest
 from layouts import assert_same, whole
@@ -30,8 +31,10 @@ def test_contractions_are_ours_until_acceleration_ends(reaches_us, name):
             assert reaches_us(call)
         assert next(iter(profile.sites[0].shapes)).endswith("40x30x60, 60x30x35 float64")
         assert [site.work for site in profile.sites] == [2 * 40 * 30 * 60 * 35]
+        before = loop_calls.totals()
         with originals():
-            assert not reaches_us(call)
+            call()
+        assert (loop_calls.totals() - before).keys() <= {"matmul"}  # which NumPy's `optimize` may call
     assert not reaches_us(call)
 
 

@@ -99,7 +99,7 @@ class Box:
             """Contiguous memory counts for most, then length, and then a short stride."""
             first, length = indices[chain[0]], math.prod(indices[place].length for place in chain)
             has_runs = first.stride(members if group == STACK else in_place) == self.format.size
-            return length * (64 if has_runs else 1) / first.stride(members) ** 0.25
+            return length * (64 if has_runs else 1) / math.pow(first.stride(members), 0.25)
 
         chains = _chains([indices[place] for place in places], in_place)
         return max(([places[number] for number in chain] for chain in chains), key=merit)

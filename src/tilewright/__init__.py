@@ -18,6 +18,7 @@ __all__ = [
     "explain",
     "gemm",
     "index",
+    "linalg",
     "matmul",
     "max",
     "maximum",
@@ -34,6 +35,7 @@ __all__ = [
 _LATE = {
     "counters": "tilewright.measure.counters",
     "explain": "tilewright.explanation",
+    "linalg": "tilewright.linalg",
     "profile": "tilewright.measure.profile",
     "verify": "tilewright.measure.verification",
     **dict.fromkeys(("index", "max", "maximum", "min", "minimum", "stencil", "step", "where"), "tilewright.stencils"),
@@ -41,6 +43,7 @@ _LATE = {
 }
 
 if TYPE_CHECKING:
+    from tilewright import linalg
     from tilewright.explanation import explain
     from tilewright.measure.counters import counters
     from tilewright.measure.profile import profile

@@ -5,12 +5,17 @@ table indices below are part of the NumPy 2 ABI (numpy/ufuncobject.h and numpy/_
 """
 
 import ctypes
+import itertools
 from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_uint32, c_void_p
 
 import numpy as np
 
 from tilewright.jit.symbols import immortal
+from tilewright.jit.values import INDEX, Pointer, Value
+
+# The named tuples that `numpy.linalg` returns, which it does not export.
+QRResult, SlogdetResult = np.linalg._linalg.QRResult, np.linalg._linalg.SlogdetResult  # type: ignore[attr-defined]
 
 _REPLACE_LOOP_BY_SIGNATURE, _FROM_FUNC_AND_DATA_AND_SIGNATURE = 30, 31
 _NO_IDENTITY = -1
@@ -50,27 +55,49 @@ def numpy_loops() -> dict[str, int]:
 
 
 def replace_loop(ufunc: np.ufunc, character: str, loop: int) -> int:
-    """Give a ufunc another loop for operands that all have one dtype. Returns the old one, or 0 if there is none."""
+    """Give a ufunc another loop for inputs of one dtype. Returns the old one, or 0 if there is none."""
     signature = ctypes.PYFUNCTYPE(c_int, ctypes.py_object, c_void_p, c_void_p, POINTER(c_void_p))
-    types = (c_int * ufunc.nargs)(*[np.dtype(character).num] * ufunc.nargs)
+    listed = (each.replace("->", "") for each in ufunc.types if each.startswith(character * ufunc.nin))
+    types = (c_int * ufunc.nargs)(*(np.dtype(each).num for each in next(listed, character * ufunc.nargs)))
     previous = c_void_p()
     signature(_api(_REPLACE_LOOP_BY_SIGNATURE))(ufunc, loop, types, previous)
     return previous.value or 0
 
 
-def product_gufunc(name: str, cores: Sequence[str], loops: Mapping[str, int], *, reads_output: bool) -> np.ufunc:
-    """A gufunc that treats dtypes and overlap as `np.matmul` does. The last of `cores` is its output's."""
+def read_operands(
+    cores: Sequence[str], operands: Pointer, dimensions: Pointer, steps: Pointer
+) -> list[tuple[Pointer, Value, list[tuple[Value, Value]]]]:
+    """From a loop's arguments: each operand's address, its step along the stack, and each core axis's length and step.
+
+    NumPy lists the axes in order of appearance, and the steps of the stack before those of the cores.
+    """
+    operands, dimensions, steps = (table.to(INDEX) for table in (operands, dimensions, steps))
+    lengths = {axis: dimensions[1 + index] for index, axis in enumerate(dict.fromkeys("".join(cores)))}
+    places = itertools.count(len(cores))
+    return [
+        (Pointer.at(operands[index]), steps[index], [(lengths[axis], steps[next(places)]) for axis in axes])
+        for index, axes in enumerate(cores)
+    ]
+
+
+def new_gufunc(name: str, signature: str, loops: Mapping[str, int]) -> np.ufunc:
+    """Each loop is listed under the characters of all its operands' dtypes."""
     functions = (c_void_p * len(loops))(*loops.values())
     data = (c_void_p * len(loops))()
-    types = bytes(np.dtype(character).num for character in loops for _ in cores)
-    title, signature = name.encode(), f"{','.join(cores[:-1])}->{cores[-1]}".encode()
+    types, title = bytes(np.dtype(character).num for character in "".join(loops)), name.encode()
     immortal((functions, data, types, title))  # NumPy keeps the pointers
 
     parameters = (c_void_p, c_void_p, c_char_p, c_int, c_int, c_int, c_int, c_char_p, c_char_p, c_int, c_char_p)
     create = ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)(_api(_FROM_FUNC_AND_DATA_AND_SIGNATURE))
-    inputs = len(cores) - 1
-    gufunc: np.ufunc = create(functions, data, types, len(loops), inputs, 1, _NO_IDENTITY, title, None, 0, signature)
+    counts = len(loops), *(cores.count("(") for cores in signature.split("->"))
+    gufunc: np.ufunc = create(functions, data, types, *counts, _NO_IDENTITY, title, None, 0, signature.encode())
+    return gufunc
 
+
+def product_gufunc(name: str, cores: Sequence[str], loops: Mapping[str, int], *, reads_output: bool) -> np.ufunc:
+    """A gufunc that treats dtypes and overlap as `np.matmul` does. The last of `cores` is its output's."""
+    inputs, signature = len(cores) - 1, f"{','.join(cores[:-1])}->{cores[-1]}"
+    gufunc = new_gufunc(name, signature, {character * len(cores): loop for character, loop in loops.items()})
     fields = _Ufunc.from_address(id(gufunc))
     fields.type_resolver = _matmul.type_resolver
     # By default NumPy takes `out=a` for a harmless element-wise overlap, and makes no copy.

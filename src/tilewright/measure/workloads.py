@@ -3,6 +3,7 @@
 A signature is only a tuple, whose first item is the function that turns the others into a `Workload`.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -29,6 +30,28 @@ def product(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -
     except AttributeError:  # An operand is a list, or the call failed, or only another rank has the result.
         a, b, c = map(_shape, (*arguments[:2], result))
         return _product, a, b, c, getattr(result, "dtype", ""), result is None or moves_axes
+
+
+def solver(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
+    """The arguments are those of the gufunc of linear algebra that has this name."""
+    first = result[0] if isinstance(result, tuple) else result
+    return _solver, name, _shape(arguments[0]), _shape(arguments[:2][-1]), getattr(first, "dtype", "")
+
+
+def solver_operations(name: str, a: Shape, b: Shape) -> int:
+    """The customary count, given the shapes of a gufunc's first two operands."""
+    (m, n), k = a[-2:], min(a[-2:])
+    factorising, stack = 2 * m * n * k - (m + n) * k * k + 2 * k**3 // 3, a[:-2]  # by LU; QR takes twice as many
+    if name.startswith("solve"):
+        each = factorising + 2 * n * n * (1 if name == "solve1" else b[-1])
+        stack = tuple(map(max, itertools.zip_longest(a[-3::-1], b[-3::-1], fillvalue=1)))
+    elif name.startswith("qr"):
+        q_columns = {"qr": b[-1], "qr_r_raw": 0, "qr_reduced": k, "qr_complete": m}[name]
+        each = q_columns and 4 * m * q_columns * k - 2 * (m + q_columns) * k * k + 4 * k**3 // 3
+        each += 2 * factorising * (name in ("qr", "qr_r_raw"))
+    else:
+        each = 2 * n**3 if name == "inv" else n**3 // 3 if name.startswith("cholesky") else factorising
+    return each * math.prod(stack)
 
 
 def sweep(arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> Signature:
@@ -64,6 +87,11 @@ def _product(a: Shape, b: Shape, c: Shape, dtype: Any, is_unknown: bool) -> Work
     if not a or not b:
         return Workload("")
     return Workload(_typed(f"{spell(a)} @ {spell(b)}", dtype), 0 if is_unknown else 2 * math.prod(c) * a[-1], "FLOP")
+
+
+def _solver(name: str, a: Shape, b: Shape, dtype: Any) -> Workload:
+    text = f"{spell(a)}, {spell(b)}" if name.startswith("solve") else spell(a)
+    return Workload(_typed(text, dtype), solver_operations(name, a, b), "FLOP")
 
 
 def _grid(shape: Shape, dtype: Any, steps: int | None = None) -> Workload:

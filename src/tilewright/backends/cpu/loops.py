@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from tilewright.jit import (
     when,
 )
 from tilewright.jit.interpreter import gil_released, holding_gil
-from tilewright.jit.outcome import CANCELLED, OK, OUT_OF_MEMORY
+from tilewright.jit.outcome import CANCELLED, OK
 from tilewright.jit.symbols import shared_memory
 from tilewright.jit.system import c_call
 
@@ -43,34 +44,37 @@ _FAILED_THREAD = shared_memory("failed_thread", ctypes.c_int64())  # one whose l
 
 
 def read_call(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value) -> Problem:
-    """NumPy lists the axes in order of appearance, and the steps of the stack before those of the cores."""
-    operands, dimensions, steps = (table.to(INDEX) for table in (operands, dimensions, steps))
     axes = _AXES[name]
-    lengths = {axis: dimensions[1 + index] for index, axis in enumerate(dict.fromkeys("".join(axes)))}
+    found = gufunc.read_operands(axes, operands, dimensions, steps)
+    cores = [dict(zip(names, core, strict=True)) for names, (_, _, core) in zip(axes, found, strict=True)]
+    lengths = {axis: length for core in cores for axis, (length, _) in core.items()}
     problem = Problem.local(format=format, triangle=WHOLE, conjugates_a=name in ("vecmat", "vecdot"), conjugates_b=0)
-    problem.shape.update(count=dimensions[0], **{axis: lengths.get(axis, 1) for axis in "mkn"})
+    problem.shape.update(count=dimensions.to(INDEX)[0], **{axis: lengths.get(axis, 1) for axis in "mkn"})
     problem.operands.update(alpha=1, beta=0, alpha_imaginary=0, beta_imaginary=0)
     for operand, index, (row, column) in (("a", 0, "mk"), ("b", 1, "kn"), ("c", len(axes) - 1, "mn")):
-        first = len(axes) + len("".join(axes[:index]))
-        along = {axis: steps[first + position] for position, axis in enumerate(axes[index])}
+        (data, step, _), along = found[index], {axis: step for axis, (_, step) in cores[index].items()}
         stack = getattr(problem.shape, operand)
-        stack.update(step=steps[index], row_step=along.get(row, 0), column_step=along.get(column, 0))
-        problem.operands.update(**{operand: Pointer.at(operands[index])})
+        stack.update(step=step, row_step=along.get(row, 0), column_step=along.get(column, 0))
+        problem.operands.update(**{operand: data})
     for each in map(format_of, "fdFD" if name == "gemm" else ""):
         with when(format == FORMATS.index(each)):
             for factor, index in (("alpha", 2), ("beta", 3)):
-                parts = Pointer.at(operands[index]).to(float_type(each.part_size))
+                parts = found[index][0].to(float_type(each.part_size))
                 for part, suffix in zip(range(each.parts), ("", "_imaginary"), strict=False):
                     problem.operands.update(**{factor + suffix: parts[part].convert(FLOAT64)})
     return problem
 
 
 def multiply(problem: Problem, **hooks: Pointer) -> None:
-    """Run the problem under this thread's settings, and turn a failure into a Python exception.
+    """`hooks` replace fields of the context."""
+    shape = problem.shape
+    is_long = (shape.count * shape.m * shape.n).convert(FLOAT64) * (shape.k + 1) > _BRIEF_WORK
+    run_for_python(lambda usual: gemm(usual.private().update(**hooks) if hooks else usual, problem), is_long)
 
-    `hooks` replace fields of the context.
-    """
-    failed_thread, shape = _FAILED_THREAD.pointer.to(INDEX), problem.shape
+
+def run_for_python(work: Callable[[Context], Value], is_long: Value) -> None:
+    """Do a loop's work under this thread's settings, and turn a status other than OK into a Python exception."""
+    failed_thread = _FAILED_THREAD.pointer.to(INDEX)
     # NumPy goes on calling the loop for the rest of a stack after an exception.
     with when(failed_thread[0] != 0), when(failed_thread[0] == c_call("pthread_self", returns=INDEX)):
         with holding_gil():
@@ -80,14 +84,13 @@ def multiply(problem: Problem, **hooks: Pointer) -> None:
         failed_thread[0] = 0
 
     status = Variable(CANCELLED)
-    with when((context := contexts.current()) != -1):
-        usual = Context(Pointer.at(context))
-        with gil_released((shape.count * shape.m * shape.n).convert(FLOAT64) * (shape.k + 1) > _BRIEF_WORK):
-            status.set(gemm(usual.private().update(**hooks) if hooks else usual, problem))
+    with when((context := contexts.current()) != -1), gil_released(is_long):
+        status.set(work(Context(Pointer.at(context))))
     with when(status != OK):
         failed_thread[0] = c_call("pthread_self", returns=INDEX)
         c_call("feclearexcept", -1)  # NumPy must not warn about them over our exception.
-        with when(status == OUT_OF_MEMORY), holding_gil():
+        # An exception is lost if a compile raises it on one of the pool's threads, where only memory can be the cause.
+        with holding_gil(), when(c_call("PyErr_Occurred", returns=INDEX) == 0):
             c_call("PyErr_NoMemory")
 
 
@@ -104,9 +107,9 @@ def _typed_loop(
 
 
 @functools.cache
-def loops(name: str, loop: Routine[..., None] = _loop) -> dict[str, int]:
-    """The addresses of our loops for one of the names in `_AXES`, by the character of their dtype."""
-    served = "fdFD" if name == "gemm" else _SERVED
+def loops(name: str, loop: Routine[..., None] = _loop, served: str = _SERVED) -> dict[str, int]:
+    """The addresses of our loops for one gufunc, by the character of their dtype."""
+    served = "fdFD" if name == "gemm" else served
     variants = {character: (loop, name, FORMATS.index(format_of(character))) for character in served}
     _typed_loop.load(list(variants.values()))
     return {character: _typed_loop.address(*variant) for character, variant in variants.items()}

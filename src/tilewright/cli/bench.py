@@ -10,7 +10,7 @@ from rich.progress import Progress
 
 from tilewright import settings
 from tilewright.backends import registry
-from tilewright.bench import of_stencils, on_device, with_counters
+from tilewright.bench import of_solves, of_stencils, on_device, with_counters
 from tilewright.bench import on_cpu as cpu_bench
 from tilewright.bench.on_cpu import ROUNDS, STANDARD_CASES, Result
 from tilewright.bench.trials import Case
@@ -21,6 +21,7 @@ from tilewright.machine import launch
 from tilewright.measure.display import duration
 
 _DTYPES = ("float32", "float64")
+_HEADING = "{cpu}, {isa}\nNumPy {numpy} on {numpy_blas}, kernel {numpy_kernel}"
 
 
 def bench(
@@ -32,6 +33,7 @@ def bench(
         str | None,
         typer.Option(metavar="NAME", help="Time a stencil instead: sweep, heat2d, heat3d or all. Sides may follow."),
     ] = None,
+    solve: Annotated[int | None, typer.Option(metavar="N", help="Time the solve of an N x N system instead.")] = None,
     dtype: Annotated[str | None, typer.Option(help="float32 or float64 (the default for M N K).")] = None,
     threads: Annotated[str | None, typer.Option(help="A count, or a list such as 1,2,4 for a scaling table.")] = None,
     arithmetic: Annotated[str | None, typer.Option(help="classical, guarded (the default) or fast.")] = None,
@@ -41,7 +43,7 @@ def bench(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Time a product beside NumPy, or a stencil, and verify it. Exits 1 if a result is wrong.
+    """Time a product or a solve beside NumPy, or a stencil, and verify it. Exits 1 if a result is wrong.
 
     Under mpiexec, oshrun or srun, the ranks share each product.
     """
@@ -53,8 +55,10 @@ def bench(
             from tilewright.cli import bench_ranks  # which joins the job
 
         def shared_cases() -> list[Case]:
-            if counters:
-                raise ValueError("--counters measures one process: run it without a launcher")
+            if counters or solve is not None:
+                raise ValueError(
+                    f"--{'counters' if counters else 'solve'} measures one process: run it without a launcher"
+                )
             return _cases(shape, dtype)
 
         options = {"threads": threads, "arithmetic": arithmetic, "device": device}
@@ -66,7 +70,13 @@ def bench(
         if counters and (stencil is not None or chosen.device != "cpu"):
             raise ValueError("--counters measures products on the CPU: count other code with tw.counters")
         suite, show = _suite(chosen.device) if stencil is None else (of_stencils, _print_stencils)
-        cases = _cases(shape, dtype) if stencil is None else of_stencils.cases(stencil, shape or (), dtype)
+        cases: Sequence[Any] = (
+            _cases(shape, dtype) if stencil is None else of_stencils.cases(stencil, shape or (), dtype)
+        )
+        if solve is not None:
+            if shape or stencil is not None or counters or chosen.device != "cpu":
+                raise ValueError("--solve measures the CPU, and takes no M N K, --stencil or --counters")
+            suite, show, cases = of_solves, _print_solves, [of_solves.Case(solve, dtype or "float64")]
         if threads and "threads" in (backend := registry.named(chosen.device)).ignored_settings:
             raise ValueError(f"--threads does not apply to {backend.title}, whose driver chooses them")
         if chosen.device != "cpu" and "," in (threads or ""):
@@ -115,7 +125,9 @@ def _cases(shape: list[int] | None, dtype: str | None) -> list[Case]:
     return [Case(shape[0], shape[1], shape[2], dtype or "float64")]
 
 
-def _scaling_table(runs: Sequence[Result | of_stencils.Result], figures: Callable[[Any], dict[str, str]]) -> str:
+def _scaling_table(
+    runs: Sequence[Result | of_solves.Result | of_stencils.Result], figures: Callable[[Any], dict[str, str]]
+) -> str:
     """A row for each thread count, with the columns that `figures` gives."""
     rows = [
         {"threads": str(run.threads), "median": duration(run.seconds), "spread": f"{run.spread:.1%}"}
@@ -136,11 +148,22 @@ def _print(machine: dict[str, str], results: list[Result]) -> None:
             "times\nNumPy": f"{run.ratio_to_numpy:.2f}x",
         }
 
-    print_lines("{cpu}, {isa}\nNumPy {numpy} on {numpy_blas}, kernel {numpy_kernel}".format(**machine))
+    print_lines(_HEADING.format(**machine))
     for case in dict.fromkeys(result.case for result in results):
         runs = [result for result in results if result.case == case]
         paths = ", ".join(f"{share:.0%} {name}" for name, share in runs[0].paths.items() if share)
         print_lines(f"\n{case}, {runs[0].arithmetic}; tiles: {paths}", _scaling_table(runs, figures))
+
+
+def _print_solves(machine: dict[str, str], results: list[of_solves.Result]) -> None:
+    def figures(run: of_solves.Result) -> dict[str, str]:
+        return {
+            "GFLOP/s": f"{run.gflops:.1f}",
+            "NumPy\nGFLOP/s": f"{run.numpy_gflops:.1f}",
+            "times\nNumPy": f"{run.ratio_to_numpy:.2f}x",
+        }
+
+    print_lines(_HEADING.format(**machine), f"\n{results[0].case}", _scaling_table(results, figures))
 
 
 def _print_stencils(machine: dict[str, str], results: list[of_stencils.Result]) -> None:

@@ -32,7 +32,8 @@ _requests: set[Acceleration] = set()
 def accelerate() -> Acceleration:
     """Run NumPy's products on tilewright's CPU kernels, in every thread: from now on, or until a `with` block ends.
 
-    It reaches `@`, `matmul`, `matvec`, `vecmat`, `vecdot`, `dot`, `inner` and `tensordot`.
+    It reaches `@`, `matmul`, `matvec`, `vecmat`, `vecdot`, `dot`, `inner` and `tensordot`, and `numpy.linalg`'s
+    `solve`, `inv`, `det`, `slogdet`, `cholesky` and `qr`.
     Raises RuntimeError, and changes nothing, on a NumPy whose internals are not the ones that it knows.
     """
     require_cpu()
@@ -65,4 +66,5 @@ def _redirects() -> list[Interception | BlasRedirect]:
                 f"tilewright does not know how to redirect numpy.{name} in NumPy {np.__version__}: "
                 "upgrade tilewright, or call tilewright.matmul, which still works"
             )
-    return [*redirects.values(), BlasRedirect()]
+    solvers = [each for each in map(ufuncs.SolverRedirect, ufuncs.SOLVERS) if each.possible()]
+    return [*redirects.values(), *solvers, BlasRedirect()]

@@ -8,6 +8,8 @@ import numpy as np
 from tilewright import settings
 from tilewright.backends.cpu import contexts, engine, loops, preloading, tuning
 from tilewright.backends.cpu.formats import FLOAT32, FLOAT64, FORMATS, Format
+from tilewright.backends.cpu.linalg import loops as solvers
+from tilewright.backends.cpu.linalg.calls import GUFUNCS
 from tilewright.backends.cpu.planning.summary import dense_outline, plan_only
 from tilewright.backends.cpu.stencils import replay
 from tilewright.backends.cpu.stencils.driver import take_steps
@@ -19,7 +21,7 @@ _SHAPES = 1500  # of each format; more of them find few further kernels
 
 
 def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str], object]) -> None:
-    """For products of these dtypes, or of all. No kernel is run, so the processor need not be this one."""
+    """For products and solves of these dtypes, or of all. No kernel is run, so the processor need not be this one."""
     formats = {format.name: format for format in FORMATS}
     dtypes = [name.replace("uint", "int") for name in dtypes]  # Signed and unsigned integers share their kernels.
     if unknown := [name for name in dtypes if name not in formats]:
@@ -30,6 +32,7 @@ def precompile(processor: Processor, dtypes: Sequence[str], done: Callable[[str]
         preloading.load_for_any_thread(formats[name], processor, settings.current().isa)
         _plan_common_shapes(formats[name], processor)
         if formats[name] in (FLOAT32, FLOAT64):
+            _compile_solvers(formats[name], processor)
             _plan_whole_numbers(formats[name], processor)
             if settings.current().arithmetic == "fast":
                 _plan_strassen(formats[name], processor)
@@ -44,6 +47,19 @@ def _compile_entry_points() -> None:
     replay.entry()
     with settings.config(device="cpu"), accelerate():
         np.dot(0, 0)
+        for function in (np.linalg.inv, np.linalg.det, np.linalg.slogdet, np.linalg.cholesky, np.linalg.qr):
+            function(np.eye(2))
+        for right_side in (np.ones(2), np.eye(2)):
+            np.linalg.solve(np.eye(2), right_side)
+
+
+def _compile_solvers(format: Format, processor: Processor) -> None:
+    isa = processor.instruction_set(settings.current().isa)
+    methods = solvers.BLOCKED, solvers.ANY_SMALL_SHAPE, *solvers.UNROLLED_SIDES
+    for number, method in itertools.product(range(len(solvers.KERNELS)), methods):
+        solvers.KERNEL.load(format, isa, number, method)
+    for name in GUFUNCS:
+        solvers.gufunc_for(name, np.dtype(format.name).char)
 
 
 def _plan_common_shapes(format: Format, processor: Processor) -> None:

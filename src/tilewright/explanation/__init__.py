@@ -1,4 +1,4 @@
-"""`tw.explain`: how a product or a stencil call runs, and why.
+"""`tw.explain`: how a product, a solve or a stencil call runs, and why.
 
 Nothing here plans. A call goes through its real checks and its real back end, with `stand_ins` for the arrays that it
 would write, and the other modules put into words what was launched.
@@ -6,7 +6,8 @@ would write, and the other modules put into words what was launched.
 
 from typing import Any
 
-from tilewright.explanation import products, stencils
+from tilewright import linalg
+from tilewright.explanation import products, solvers, stencils
 from tilewright.explanation.report import Explanation
 from tilewright.stencils.stencil import Stencil
 
@@ -15,6 +16,7 @@ def explain(*call: Any, **keywords: Any) -> Explanation:
     """The plan for `tw.matmul(a, b)`, `step(x, y)` or `heat.iterate(u, steps=100)`, under the current settings.
 
         print(tw.explain(a, b))
+        print(tw.explain(tw.linalg.solve, a, b))
         print(tw.explain(step, x, y))
         print(tw.explain(heat, u, steps=100))
 
@@ -23,7 +25,11 @@ def explain(*call: Any, **keywords: Any) -> Explanation:
     """
     if call and isinstance(call[0], Stencil):
         return stencils.explain(call[0], call[1:], keywords)
+    if call and getattr(call[0], "__module__", None) == linalg.__name__:
+        return solvers.explain(*call, **keywords)
     if call and callable(call[0]):
         name = getattr(call[0], "__name__", type(call[0]).__name__)
-        raise TypeError(f"explain takes two operands, or a function under @tw.stencil and its arguments, not {name}")
+        raise TypeError(
+            f"explain takes two operands, or a function of tw.linalg or under @tw.stencil and its arguments, not {name}"
+        )
     return products.explain(*call, **keywords)

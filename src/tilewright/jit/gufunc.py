@@ -38,8 +38,12 @@ class _Ufunc(ctypes.Structure):
     )
 
 
-_matmul = _Ufunc.from_address(id(np.matmul))
-_numpy_loops = {types[0]: _matmul.functions[index] for index, types in enumerate(np.matmul.types)}
+def loops_of(ufunc: np.ufunc) -> dict[str, int]:
+    """The addresses of the loops that it has now, by the character of the first operand's dtype."""
+    return {types[0]: _Ufunc.from_address(id(ufunc)).functions[index] for index, types in enumerate(ufunc.types)}
+
+
+_matmul, _numpy_loops = _Ufunc.from_address(id(np.matmul)), loops_of(np.matmul)
 
 
 def _api(index: int) -> int:

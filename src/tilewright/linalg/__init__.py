@@ -107,7 +107,7 @@ def _like(given: Any, result: np.ndarray) -> Any:
 def _run(name: str, character: str, *arrays: np.ndarray) -> Any:
     if profiles and not in_call():
         sign = functools.partial(workloads.solver, name)
-        return call(GUFUNCS[name].function, sign, functools.partial(_run, name, character), arrays, {})
+        return call(f"linalg.{GUFUNCS[name].function}", sign, functools.partial(_run, name, character), arrays, {})
     if (device := settings.current().device) != "cpu":
         raise ValueError(f"the device is {device}, but tilewright.linalg runs on the CPU only: use device='cpu'")
     announce("kernel", (name, character, arrays))

@@ -16,7 +16,7 @@ from tilewright.backends.cpu.formats import FORMATS, Format
 from tilewright.backends.cpu.kernels import Family, Request, Variant
 from tilewright.backends.cpu.linalg.calls import GUFUNCS, LANE_SIDE, Call
 from tilewright.backends.cpu.records import Context
-from tilewright.jit import INDEX, Pointer, Value, gufunc, maximum, minimum, pick, routine, select, when
+from tilewright.jit import INDEX, Number, Pointer, Value, gufunc, maximum, minimum, pick, routine, select, when
 from tilewright.jit.outcome import OK, Outcome
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.stopwatch import kernel_phase
@@ -65,8 +65,9 @@ def schedule(count: Any, rows: Any, columns: Any, other_columns: Any, threads: A
     return Schedule(method, share, ceil_div(count, share), sharing)
 
 
-def read_call(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value) -> Call:
-    cores, size = GUFUNCS[name].inputs + GUFUNCS[name].outputs, pick(format, [each.size for each in FORMATS])
+def read_call(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, size: Number) -> Call:
+    """`size` is that of an element."""
+    cores = GUFUNCS[name].inputs + GUFUNCS[name].outputs
     call = Call.local(count=dimensions.to(INDEX)[0], has_trouble=0)
     found = gufunc.read_operands(cores, operands, dimensions, steps)
     for operand, (data, step, axes) in zip((call.a, call.b, call.c), (*found[:2], found[-1]), strict=True):
@@ -104,7 +105,8 @@ def serve(call: Call, kernel: Value, format: Value) -> None:
 
 @routine
 def _loop(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value) -> None:
-    serve(read_call(name, operands, dimensions, steps, format), KERNELS.index(GUFUNCS[name].kernel), format)
+    call = read_call(name, operands, dimensions, steps, pick(format, [each.size for each in FORMATS]))
+    serve(call, KERNELS.index(GUFUNCS[name].kernel), format)
 
 
 def types(name: str, character: str) -> str:

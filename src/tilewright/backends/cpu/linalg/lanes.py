@@ -29,6 +29,7 @@ from tilewright.jit import (
     minimum,
     routine,
     select,
+    shuffle,
     stack_array,
     when,
 )
@@ -87,6 +88,15 @@ class _Sheet:
             multiplier = column(i)
             for j, factor in zip(strip, row, strict=True):
                 self[i, j] = self[i, j].minus_product(multiplier, factor)
+
+
+def _blend(mask: Value | int, chosen: Parts, others: Parts) -> Parts:
+    """A number stands for the mask of that lane. Its shuffle keeps LLVM from making a masked store, which is slow."""
+    if isinstance(mask, Value):
+        return chosen.where(mask, others)
+    count = chosen.real.type.count
+    picks = [lane + count * (lane == mask) for lane in range(count)]
+    return Parts(*(shuffle(y, picks, x) for x, y in zip(chosen.parts, others.parts, strict=True)))
 
 
 @routine
@@ -202,7 +212,7 @@ class _Group:
                     top = sheet[k, j]
                     for i, mask in swaps:
                         other = sheet[i, j]
-                        sheet[i, j], top = top.where(mask, other), other.where(mask, top)
+                        sheet[i, j], top = _blend(mask, top, other), _blend(mask, other, top)
                     sheet[k, j] = top
             divided = a[k, k].as_divisor()
             for i in indices(a.rows, k + 1):
@@ -212,8 +222,8 @@ class _Group:
                     sheet.subtract(indices(a.rows, k + 1), strip, lambda i, k=k: a[i, k], [sheet[k, j] for j in strip])
         return sign
 
-    def _choose_pivots(self, k: Number) -> tuple[list[tuple[Number, Value]], Value]:
-        """The rows to exchange with row k, each under a mask, and the mask of the lanes that keep their row k."""
+    def _choose_pivots(self, k: Number) -> tuple[list[tuple[Number, Value | int]], Value]:
+        """The rows to exchange with row k, each in some lanes, and the mask of the lanes that keep their row k."""
         a, integers = self.a, replace(self.numbers.vectors, integer=True)
 
         def everywhere(row: Number) -> Value:
@@ -227,8 +237,7 @@ class _Group:
         if isinstance(k, int):
             return [(i, chosen == i) for i in indices(a.rows, k + 1)], chosen == k
         # However many rows there are, each lane wants only one.
-        lanes = integers.of(range(integers.lanes))
-        return [(i.convert(INDEX), lanes == lane) for lane, i in enumerate(lanes_of(chosen))], chosen == everywhere(k)
+        return [(i.convert(INDEX), lane) for lane, i in enumerate(lanes_of(chosen))], chosen == everywhere(k)
 
     def _solve(self, b: _Sheet) -> Value:
         a, least = self.a, Variable(self.numbers.vectors.full(1))

@@ -59,6 +59,9 @@ class Parts:
         """|re| + |im|, by which BLAS compares numbers."""
         return sum(map(abs, self.parts[1:]), start=abs(self.real))
 
+    def first_lane(self) -> "Parts":
+        return Parts(*(shuffle(x, [0]) for x in self.parts))
+
     def where(self, condition: Value, otherwise: "Parts") -> "Parts":
         return Parts(*(select(condition, x, y) for x, y in zip(self.parts, otherwise.parts, strict=True)))
 

@@ -56,6 +56,17 @@ ROUTINES = (
             ("trtrs", (3, 3, 4), 2**14),
         )
     ),
+    Served("geqrf", "solvers.lapack_qr", "geqrf", (0, 1, 1), 2**13),
+    Served("larfb", "solvers.lapack_qr", "larfb", (4, 5, 6), 2**18),
+    *(
+        Served(prefix + name, "solvers.lapack_qr", function, sides, least_work, keywords, letters)
+        for prefix, letters in (("or", "sd"), ("un", "cz"))
+        for name, function, sides, least_work, keywords in (
+            ("gqr", "orgqr", (0, 1, 2), 2**13, {}),
+            ("mqr", "ormqr", (2, 3, 4), 2**15, {"by_rows": False}),
+            ("mlq", "ormqr", (2, 3, 4), 2**15, {"by_rows": True}),
+        )
+    ),
 )
 
 # The place in `ROUTINES` and the format, by a name such as "dgemm".

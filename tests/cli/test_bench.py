@@ -37,6 +37,16 @@ def test_json_holds_figures_that_agree_with_each_other():
     assert result["ratio_to_numpy"] == pytest.approx(result["gflops"] / result["numpy_gflops"])
 
 
+def test_a_solve_is_timed_and_verified(monkeypatch):
+    (result,) = json.loads(run("--solve 50 --threads 1 --json").stdout)["results"]
+    assert (result["case"], result["verified"]) == ({"side": 50, "dtype": "float64"}, True)
+    assert result["ratio_to_numpy"] == pytest.approx(result["gflops"] / result["numpy_gflops"])
+    assert [run(bad).exit_code for bad in ("--solve 0", "--solve 9 1 2 3", "--solve 9999999")] == [2, 2, 2]
+    monkeypatch.setattr(tw.linalg, "solve", lambda a, b: b)
+    done = run("--solve 50")
+    assert (done.exit_code, "WRONG" in done.stdout) == (1, True)
+
+
 def test_the_table_names_numpys_kernel_and_calls_a_guarded_rate_effective():
     done = run("60 50 40")
     kernels = {info.get("architecture") or "unknown" for info in threadpoolctl.threadpool_info()}

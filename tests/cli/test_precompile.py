@@ -30,6 +30,8 @@ def test_afterwards_ordinary_programs_compile_nothing(python, tmp_path):
             a, b = np.ones((m, k), "f"), np.ones((k, n), "f")
             assert (a @ b == k).all() and (np.dot(b.T, a.T) == k).all() and (tw.gemm(a, b, alpha=2) == 2 * k).all()
             assert np.allclose((a / 3) @ b, k / 3, rtol=1e-4)
+        for n in (3, 9, 40):
+            assert tw.linalg.det(np.eye(n, dtype="f")) == 1
     """
     python(script, TILEWRIGHT_CACHE=str(tmp_path))
     shown = json.loads(run(tmp_path, "info", "--json").stdout)["kernel_cache"]

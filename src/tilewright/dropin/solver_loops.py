@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.backends.cpu.formats import FORMATS, format_of
 from tilewright.backends.cpu.linalg.calls import GUFUNCS
-from tilewright.backends.cpu.linalg.loops import KERNELS, read_call, serve
+from tilewright.backends.cpu.linalg.loops import KERNELS, read_call, serve, types
 from tilewright.jit import INDEX, Pointer, call, either, maximum, minimum, quickly_compiled
 from tilewright.jit.interpreter import wants_originals
 from tilewright.jit.symbols import shared_memory
@@ -32,14 +32,15 @@ def stand_in(name: str, character: str, original: int) -> int:
 
 
 def trial(name: str) -> tuple[list[np.ndarray], list[int], list[int]]:
-    """Inputs for a call, and the lengths and the steps in elements that our loops expect NumPy to pass for it."""
+    """Inputs for a call, and the lengths and the steps in bytes that our loops expect NumPy to pass for it."""
     _, _, inputs, outputs = GUFUNCS[name]
     lengths, cores = {"m": 5, "n": 3, "k": 3, "p": 3}, inputs + outputs
-    arrays = [np.zeros((2, *map(lengths.__getitem__, axes)), SERVED[-1]) for axes in cores]
+    shapes = [(2, *map(lengths.__getitem__, axes)) for axes in cores]
+    arrays = list(map(np.zeros, shapes, types(name, "D")))
     arrays[0][:] = np.eye(*arrays[0].shape[1:])
     steps = [*(x.strides[0] for x in arrays), *(step for x in arrays for step in x.strides[1:])]
     in_order = [2, *(lengths[axis] for axis in dict.fromkeys("".join(cores)))]
-    return arrays[: len(inputs)], in_order, [step // arrays[0].itemsize for step in steps]
+    return arrays[: len(inputs)], in_order, steps
 
 
 def _place(name: str, character: str) -> int:

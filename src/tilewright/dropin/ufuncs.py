@@ -69,6 +69,7 @@ class UfuncRedirect(Interception):
     def possible(self) -> bool:
         left, right, lengths, steps = _TRIALS[self.name]
         inputs = [np.zeros(shape, _TRIAL_DTYPE) for shape in (left, right)]
+        steps = [step * _TRIAL_DTYPE.itemsize for step in steps]
         return isinstance(self.target, np.ufunc) and super().possible() and self._passes_trial(inputs, lengths, steps)
 
     def _passes_trial(self, inputs: list[np.ndarray], lengths: list[int], steps: list[int]) -> bool:
@@ -86,7 +87,7 @@ class UfuncRedirect(Interception):
                 self.target(*inputs)
             finally:
                 replace_loop(self.target, dtype.char, original)
-        return (lengths, [step * dtype.itemsize for step in steps]) in seen
+        return (lengths, steps) in seen
 
 
 class SolverRedirect(UfuncRedirect):

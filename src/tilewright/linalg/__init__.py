@@ -12,7 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from tilewright import settings
-from tilewright.backends.cpu.linalg.calls import GUFUNCS
+from tilewright.backends.cpu.linalg.calls import GUFUNCS, LANE_SIDE
 from tilewright.backends.cpu.linalg.loops import gufunc_for, types
 from tilewright.jit.gufunc import QRResult, SlogdetResult
 from tilewright.measure import workloads
@@ -72,6 +72,8 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         tau = _run("qr_r_raw", character, packed, np.empty((*stack, k), character))
         return (_like(a, packed.mT), tau) if mode == "raw" else _like(a, packed)
     q, r = np.empty((*stack, m, 0 if mode == "r" else k), character), np.empty((*stack, k, n), character)
+    if max(m, n) > LANE_SIDE:  # A large Q that lies by columns can be made in place.
+        q = q.reshape(q.mT.shape).mT
     _run("qr", character, array, q, r)
     return _like(a, r) if mode == "r" else QRResult(_like(a, q), _like(a, r))
 

@@ -104,6 +104,8 @@ def end_call(began: int, name: str, sign: Sign, values: tuple[Any, ...], keyword
         ended, (kernel, tasks, threads, _), marks = perf_counter_ns(), _thread.words.tolist(), _thread.marks
         if not tasks and not (marks and marks.nanoseconds.keys() - {"compile"}):
             return
+        # A solver's kernel phase encloses those of its products, and any compile that they need.
+        kernel = min(kernel, ended - began - (sum(marks.nanoseconds.values()) if marks else 0))
         covered = ended - _uncounted_since if ended > _uncounted_since else 0
         _uncounted_since += covered
         site = sys._getframe(1)

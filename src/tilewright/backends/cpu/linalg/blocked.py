@@ -5,7 +5,7 @@ An input may have any strides. A matrix that is only an output must lie by rows 
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from tilewright.backends.cpu.blas.blocks import Block, Target, other_triangle
@@ -18,7 +18,7 @@ from tilewright.backends.cpu.linalg.calls import Call
 from tilewright.backends.cpu.linalg.scaling import Determinant
 from tilewright.backends.cpu.numbers import Numbers, Parts
 from tilewright.backends.cpu.records import LOWER, UPPER, WHOLE, Matrix
-from tilewright.backends.cpu.solvers import cholesky, inverses, lu
+from tilewright.backends.cpu.solvers import cholesky, inverses, lu, qr
 from tilewright.jit import (
     BYTE,
     INDEX,
@@ -28,10 +28,10 @@ from tilewright.jit import (
     Value,
     Variable,
     constant,
-    either,
     loop,
     maximum,
     minimum,
+    return_,
     routine,
     select,
     stack_array,
@@ -68,12 +68,12 @@ class _Matrix:
         self.a, self.b, self.c = (operand.block(number) for operand in (call.a, call.b, call.c))
 
     def solve(self) -> None:
-        with self._lu() as (factors, pivots, buffer), self._unless(self._is_singular(factors)):
+        with self._lu() as (factors, pivots, buffer), self._unless_singular(factors):
             self._copy(self.b, self.c)
             lu.solve(self.target, self.request, factors, pivots, constant(0), self.c, buffer)
 
     def inv(self) -> None:
-        with self._lu() as (factors, pivots, buffer), self._unless(self._is_singular(factors)):
+        with self._lu() as (factors, pivots, buffer), self._unless_singular(factors):
             lu.invert(self.target, self.request, factors, pivots, constant(0), self.c, buffer)
 
     def det(self) -> None:
@@ -92,8 +92,50 @@ class _Matrix:
     def cholesky(self) -> None:
         self._copy(self.a, self.c, UPPER)
         with scratch(cholesky.BUFFER_BYTES, self.request.outcome) as buffer:
-            with self._unless(cholesky.factorise(self.target, self.request, self.c, buffer) != 0):
-                pass
+            self._fail_if(cholesky.factorise(self.target, self.request, self.c, buffer) != 0)
+
+    def reflectors(self) -> None:
+        with self._by_columns(self.a, self.a.columns) as (work, tau, buffer):
+            qr.factorise(self.target, self.request, work, tau.matrix.data, buffer)
+            self._copy(work, self.a)
+            self._copy(tau, self.b)
+
+    def form_q(self) -> None:
+        with self._by_columns(self.c, minimum(self.a.rows, self.a.columns)) as (work, tau, buffer):
+            self._copy(self.b, tau)
+            self._write_q(self.c, work, tau, buffer)
+
+    def qr(self) -> None:
+        with self._by_columns(self.b, self.a.columns) as (work, tau, buffer):
+            qr.factorise(self.target, self.request, work, tau.matrix.data, buffer)
+            self._copy(work, self.c, UPPER)
+            with when(self.b.columns > 0):
+                self._write_q(self.b, work, tau, buffer)
+
+    def _write_q(self, q: Block, work: Block, tau: Block, buffer: Pointer) -> None:
+        qr.form_q(self.target, self.request, work.some_columns(0, q.columns), tau.rows, tau.matrix.data, buffer)
+        self._copy(work, q)
+
+    @contextmanager
+    def _by_columns(self, result: Block, columns: Value) -> Iterator[tuple[Block, Block, Pointer]]:
+        """The first columns of a, in the order that QR needs and with room for the result; then tau and a buffer.
+
+        They are in the result's own memory if that will do.
+        """
+        format, rows, wide = self.target.format, self.a.rows, maximum(columns, result.columns)
+        lies = result.matrix
+        will_do = (lies.row_step == format.size) & (lies.column_step >= rows * format.size) & (result.columns == wide)
+        steps = minimum(rows, columns)
+        tau_bytes = round_up(steps * format.size, CACHE_LINE)
+        more = tau_bytes + qr.buffer_bytes(format, rows, wide)
+        with self._room(select(will_do, 0, wide), rows, more) as (room, tau):
+            work = room.transposed().update(columns=columns)
+            with when(will_do):
+                work.matrix = lies
+            self._copy(self.a, work)
+            column = Matrix.local(data=tau, row_step=format.size, column_step=format.size)
+            with when(self.request.outcome.running()):
+                yield work, Block.of(column, steps, 1), tau + tau_bytes
 
     def _copy(self, source: Block, target: Block, triangle: int = WHOLE) -> None:
         _copy(self.target, self.request, _Copy.local(source=source, target=target, triangle=triangle))
@@ -117,20 +159,17 @@ class _Matrix:
             with when(self.request.outcome.running()):
                 yield a, pivots.to(INDEX), pivots + pivots_bytes
 
-    def _is_singular(self, factors: Block) -> Value:
-        return inverses.first_zero_on_diagonal(self.target, factors) != 0
+    def _unless_singular(self, factors: Block) -> AbstractContextManager[None]:
+        self._fail_if(is_singular := inverses.first_zero_on_diagonal(self.target, factors) != 0)
+        return when(~is_singular)
 
-    @contextmanager
-    def _unless(self, has_failed: Value) -> Iterator[None]:
-        """Run the block, or else fill the result with NaNs, as NumPy does."""
-        with either(has_failed) as (failed, succeeded):
-            with failed:
-                one, nan = Numbers(self.target.format), stack_array(BYTE, self.target.format.size)
-                one.store(nan, one.full(math.nan, math.nan))
-                self._copy(self.c.private().update(matrix=Matrix.local(data=nan, row_step=0, column_step=0)), self.c)
-                self.call.has_trouble = 1
-            with succeeded:
-                yield
+    def _fail_if(self, condition: Value) -> None:
+        """A matrix that has failed gives NaNs, as in NumPy."""
+        with when(condition):
+            one, nan = Numbers(self.target.format), stack_array(BYTE, self.target.format.size)
+            one.store(nan, one.full(math.nan, math.nan))
+            self._copy(self.c.private().update(matrix=Matrix.local(data=nan, row_step=0, column_step=0)), self.c)
+            self.call.has_trouble = 1
 
     def _determinant(self, factors: Block, pivots: Pointer) -> Determinant:
         numbers = Numbers.widest(*self.target)
@@ -153,7 +192,9 @@ class _Copy(Record):
 
 @routine
 def _copy(target: Target, request: Request, copy: _Copy) -> None:
-    """On all the threads."""
+    """On all the threads. A matrix may be its own source, and must otherwise lie apart from it."""
+    with when(copy.source.matrix.data.address == copy.target.matrix.data.address):
+        return_()
     with when(copy.target.matrix.column_step != target.format.size):
         copy.update(source=copy.source.transposed(), target=copy.target.transposed())
         copy.triangle = other_triangle(copy.triangle)

@@ -73,8 +73,10 @@ def test_nothing_is_loaded_early_and_a_failed_trial_leaves_numpy_alone(python):
     script = """
         import sys
         tw.accelerate()
+        tw.dropin.blas_calls.serve_small_calls(True)  # The trial holds the compiler's lock, so it must avoid those.
         print("tilewright.backends.cpu.linalg.loops" in sys.modules)
         np.linalg.inv(np.eye(3))
+        tw.dropin.blas_calls.serve_small_calls(False)
         print("tilewright.backends.cpu.linalg.lanes" in sys.modules)
         from tilewright.dropin import solver_loops
         solver_loops.trial = lambda name, trial=solver_loops.trial: (trial(name)[0], [2, 4], [])

@@ -1,5 +1,5 @@
-"""A pytest plug-in for other projects' tests. It sends every call of BLAS, LAPACK and `numpy.linalg` that we serve to our
-code, however small, and fails the run unless the routines that `--must-reach` names were among them."""
+"""A pytest plug-in for other projects' tests. It sends every call of BLAS, LAPACK and `numpy.linalg` that we serve to
+our code, however small, and fails the run unless the routines that `--must-reach` names were among them."""
 
 import pytest
 

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.backends.cpu.formats import FORMATS, format_of
 from tilewright.backends.cpu.linalg.calls import GUFUNCS
 from tilewright.backends.cpu.linalg.loops import KERNELS, read_call, serve, types
-from tilewright.jit import INDEX, Pointer, call, either, maximum, minimum, quickly_compiled
+from tilewright.jit import INDEX, Pointer, call, constant, either, maximum, minimum, quickly_compiled
 from tilewright.jit.interpreter import wants_originals
 from tilewright.jit.symbols import shared_memory
 
@@ -37,7 +37,7 @@ def trial(name: str) -> tuple[list[np.ndarray], list[int], list[int]]:
     lengths, cores = {"m": 5, "n": 3, "k": 3, "p": 3}, inputs + outputs
     shapes = [(2, *map(lengths.__getitem__, axes)) for axes in cores]
     arrays = list(map(np.zeros, shapes, types(name, "D")))
-    arrays[0][:] = np.eye(*arrays[0].shape[1:])
+    arrays[0][:] = np.eye(shapes[0][1], shapes[0][2])
     steps = [*(x.strides[0] for x in arrays), *(step for x in arrays for step in x.strides[1:])]
     in_order = [2, *(lengths[axis] for axis in dict.fromkeys("".join(cores)))]
     return arrays[: len(inputs)], in_order, steps
@@ -59,6 +59,6 @@ def _loop(name: str, character: str, operands: Pointer, dimensions: Pointer, ste
     is_plain |= (result.rows <= 1) | (result.columns <= 1)
     with either(is_worth_it & is_plain & ~wants_originals()) as (ours, numpys):
         with ours:
-            serve(given, KERNELS.index(GUFUNCS[name].kernel), FORMATS.index(format))
+            serve(given, constant(KERNELS.index(GUFUNCS[name].kernel)), constant(FORMATS.index(format)))
         with numpys:
             call(Pointer.at(_ORIGINALS.pointer.to(INDEX)[_place(name, character)]), operands, dimensions, steps, data)

@@ -19,6 +19,7 @@ from tilewright.jit.gufunc import loops_of, replace_loop
 from tilewright.jit.symbols import immortal
 from tilewright.machine import interrupts
 from tilewright.measure import events, workloads
+from tilewright.measure.originals import originals
 from tilewright.products import overrides_ufuncs
 
 # The shapes of a trial call, and the lengths and the steps in elements that our loops expect NumPy to pass for it.
@@ -79,7 +80,9 @@ class UfuncRedirect(Interception):
         def spy(operands: Any, given_lengths: Any, given_steps: Any, data: int) -> None:
             seen.append((given_lengths[: len(lengths)], given_steps[: len(steps)]))
             with compiler.lock:  # held by the trial, so another thread that comes here waits until `original` is known
-                _Loop(original)(operands, given_lengths, given_steps, data)
+                numpys_loop = _Loop(original)
+            with originals():  # A redirected call of LAPACK might compile on another thread, which needs the lock.
+                numpys_loop(operands, given_lengths, given_steps, data)
 
         address = ctypes.cast(immortal(_Loop(spy)), ctypes.c_void_p).value or 0
         if original := replace_loop(self.target, dtype.char, address):
@@ -117,8 +120,8 @@ class SolverRedirect(UfuncRedirect):
             is_known = False
         finally:
             Interception.start(self)
-        originals = loops_of(self.target) if is_known else {}
-        return {x: solver_loops.stand_in(self.name, x, originals[x]) for x in solver_loops.SERVED if x in originals}
+        numpys = loops_of(self.target) if is_known else {}
+        return {x: solver_loops.stand_in(self.name, x, numpys[x]) for x in solver_loops.SERVED if x in numpys}
 
     def _begin_event(self, /, *arguments: Any, **keywords: Any) -> Callable[[Any], None] | None:
         if events.in_call():

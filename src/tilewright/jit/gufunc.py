@@ -15,7 +15,7 @@ from tilewright.jit.symbols import immortal
 from tilewright.jit.values import INDEX, Pointer, Value
 
 # The named tuples that `numpy.linalg` returns, which it does not export.
-QRResult, SlogdetResult = np.linalg._linalg.QRResult, np.linalg._linalg.SlogdetResult  # type: ignore[attr-defined]
+QRResult, SlogdetResult = np.linalg._linalg.QRResult, np.linalg._linalg.SlogdetResult
 
 _REPLACE_LOOP_BY_SIGNATURE, _FROM_FUNC_AND_DATA_AND_SIGNATURE = 30, 31
 _NO_IDENTITY = -1

@@ -81,7 +81,7 @@ class _Matrix:
             value, overflows = self._determinant(factors, pivots).value()
             _store_first_lane(self.b, value)
             with when(lanes_of(overflows)[0]):
-                self.call.has_trouble = 1
+                self.call.update(has_trouble=1)
 
     def slogdet(self) -> None:
         with self._lu() as (factors, pivots, _):
@@ -169,7 +169,7 @@ class _Matrix:
             one, nan = Numbers(self.target.format), stack_array(BYTE, self.target.format.size)
             one.store(nan, one.full(math.nan, math.nan))
             self._copy(self.c.private().update(matrix=Matrix.local(data=nan, row_step=0, column_step=0)), self.c)
-            self.call.has_trouble = 1
+            self.call.update(has_trouble=1)
 
     def _determinant(self, factors: Block, pivots: Pointer) -> Determinant:
         numbers = Numbers.widest(*self.target)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tilewright.backends.cpu.blas.blocks import Block
 from tilewright.backends.cpu.kernels import Request
-from tilewright.jit import Number, Pointer, Record, Value, loop
+from tilewright.jit import Number, Record, Value, loop
 
 LANE_SIDE = 16  # Matrices with no longer side run one to a lane.
 

@@ -10,7 +10,7 @@ The smallest square sides each have a variant that is unrolled in full. One more
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from tilewright.backends.cpu.blas.blocks import Target
 from tilewright.backends.cpu.formats import Format
@@ -69,7 +69,7 @@ class _Sheet:
                 yield i, j
 
     def upper(self, i: Number, j: Number) -> Parts:
-        return self[i, j].where(j >= i, self.numbers.full(0))
+        return self[i, j].where(cast(Value, j >= i), self.numbers.full(0))
 
     def strips(self, left: Number) -> Iterator[list[Number]]:
         """The columns from `left` on: a few at a time while a run-time loop has that many, and then singly."""
@@ -82,7 +82,9 @@ class _Sheet:
         for j in indices(self.columns, left):
             yield [j]
 
-    def subtract(self, rows: Iterator[Number], strip: list[Number], column: Callable[..., Parts], row: Any) -> None:
+    def subtract(
+        self, rows: Iterator[Number], strip: list[Number], column: Callable[..., Parts], row: list[Parts]
+    ) -> None:
         """Take the outer product of `column(i)` and the list `row` from some rows of a strip."""
         for i in rows:
             multiplier = column(i)
@@ -107,7 +109,7 @@ def run_task(kernel: Kernel, call: Call, task: Value) -> None:
         trouble = getattr(_Group(kernel, own, first), kernel.name)()
         if trouble is not None:
             with when(~numbers.vectors.every(~trouble)):
-                call.has_trouble = 1
+                call.update(has_trouble=1)
 
 
 class _Group:

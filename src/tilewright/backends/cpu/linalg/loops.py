@@ -16,7 +16,20 @@ from tilewright.backends.cpu.formats import FORMATS, Format
 from tilewright.backends.cpu.kernels import Family, Request, Variant
 from tilewright.backends.cpu.linalg.calls import GUFUNCS, LANE_SIDE, Call
 from tilewright.backends.cpu.records import Context
-from tilewright.jit import INDEX, Number, Pointer, Value, gufunc, maximum, minimum, pick, routine, select, when
+from tilewright.jit import (
+    INDEX,
+    Number,
+    Pointer,
+    Value,
+    constant,
+    gufunc,
+    maximum,
+    minimum,
+    pick,
+    routine,
+    select,
+    when,
+)
 from tilewright.jit.outcome import OK, Outcome
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.stopwatch import kernel_phase
@@ -77,7 +90,7 @@ def read_call(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer,
         operand.update(step=step).first.update(rows=rows, columns=columns, is_conjugated=0)
         operand.first.matrix.update(data=data, row_step=row_step, column_step=column_step)
         with when(operand.first.columns == 1):  # NumPy may give any step for an axis of length 1.
-            operand.first.matrix.column_step = size
+            operand.first.matrix.update(column_step=size)
     return call
 
 
@@ -106,7 +119,7 @@ def serve(call: Call, kernel: Value, format: Value) -> None:
 @routine
 def _loop(name: str, operands: Pointer, dimensions: Pointer, steps: Pointer, format: Value) -> None:
     call = read_call(name, operands, dimensions, steps, pick(format, [each.size for each in FORMATS]))
-    serve(call, KERNELS.index(GUFUNCS[name].kernel), format)
+    serve(call, constant(KERNELS.index(GUFUNCS[name].kernel)), format)
 
 
 def types(name: str, character: str) -> str:

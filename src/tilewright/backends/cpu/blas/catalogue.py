@@ -57,6 +57,9 @@ ROUTINES = (
         )
     ),
     Served("geqrf", "solvers.lapack_qr", "geqrf", (0, 1, 1), 2**13),
+    Served("gebrd", "solvers.lapack_condensing", "gebrd", (0, 1, 1), 2**13),
+    Served("sytrd", "solvers.lapack_condensing", "sytrd", (1, 1, 1), 2**13, letters="sd"),
+    Served("hetrd", "solvers.lapack_condensing", "sytrd", (1, 1, 1), 2**13, letters="cz"),
     Served("larfb", "solvers.lapack_qr", "larfb", (4, 5, 6), 2**18),
     *(
         Served(prefix + name, "solvers.lapack_qr", function, sides, least_work, keywords, letters)

@@ -1,4 +1,4 @@
-"""LAPACK's routines for Householder reflectors. The LQ factorisation is the QR factorisation of the adjoint."""
+"""LAPACK's routines for Householder reflectors."""
 
 from tilewright.backends.cpu.blas.arguments import Arguments, Operation
 from tilewright.backends.cpu.blas.blocks import Target
@@ -11,13 +11,13 @@ from tilewright.backends.cpu.solvers.inverses import write_in_full
 from tilewright.jit import Value, maximum, minimum, select
 from tilewright.jit.scratch import scratch
 
-_BLOCK, _ROOM_FOR_T = 32, 65 * 64  # as in the originals, whose best workspace follows from these
+BLOCK, _ROOM_FOR_T = 32, 65 * 64  # as in the originals, whose best workspace follows from these
 
 
 def geqrf(target: Target, request: Request, read: Arguments) -> None:
     m, n = read.size(), read.size()
     a, tau = read.matrix(m, n), read.pointer()
-    read.workspace_and_info(least=n, best=_BLOCK * n)
+    read.workspace_and_info(least=n, best=BLOCK * n)
     with scratch(qr.buffer_bytes(target.format, m, n), request.outcome) as buffer:
         qr.factorise(target, request, a, tau, buffer)
 
@@ -26,7 +26,7 @@ def orgqr(target: Target, request: Request, read: Arguments) -> None:
     m, n, k = read.size(), read.size(), read.size()
     q, tau = read.matrix(m, n), read.pointer()
     read.require((k <= n) & (n <= m))
-    read.workspace_and_info(least=n, best=_BLOCK * n)
+    read.workspace_and_info(least=n, best=BLOCK * n)
     with scratch(qr.buffer_bytes(target.format, m, n), request.outcome) as buffer:
         qr.form_q(target, request, q, k, tau, buffer)
 
@@ -42,7 +42,7 @@ def ormqr(target: Target, request: Request, read: Arguments, by_rows: bool) -> N
     v, tau = read.matrix(k, side).adjoint() if by_rows else read.matrix(side, k), read.pointer()
     c = read.matrix(m, n).transposed_if(on_right)
     read.require(k <= side)
-    read.workspace_and_info(least=c.columns, best=_BLOCK * maximum(c.columns, 1) + _ROOM_FOR_T)
+    read.workspace_and_info(least=c.columns, best=BLOCK * maximum(c.columns, 1) + _ROOM_FOR_T)
     with scratch(qr.bytes_to_apply_q(target.format, c), request.outcome) as buffer:
         qr.apply_q(target, request, v, tau, c, inverts ^ on_right ^ by_rows, on_right, buffer)
 

@@ -48,9 +48,13 @@ def _squares(format: Format, buffer: Pointer, side: Value) -> tuple[Block, Block
     return packed(format, buffer, side, side), packed(format, buffer + step, side, side), buffer + 2 * step
 
 
-def _block_size(columns: Value) -> Value:
-    """For reflectors that act on so many columns. Larger blocks make quicker products but costlier triangles."""
-    return select(columns < 200, 16, select(columns < 500, 32, select(columns < 1500, 64, MOST)))
+def _block_size(c: Block, weight: int = 1) -> Value:
+    """For reflectors that act on c. Larger blocks make quicker products, but cost more to prepare.
+
+    That costs least where the reflectors are known already, which a greater weight says.
+    """
+    area = weight * c.columns * minimum(c.rows, 16 * c.columns)
+    return select(area < 500**2, 16, select(area < 1500**2, 32, select(area < 3000**2, 64, MOST)))
 
 
 @quickly_compiled
@@ -59,8 +63,7 @@ def factorise(target: Target, request: Request, a: Block, tau: Pointer, buffer: 
     format, steps, done = target.format, minimum(a.rows, a.columns), Variable(0)
     with repeat(lambda: (done < steps) & request.outcome.running()):
         rest, own_tau = a.part(done, done, a.rows - done, a.columns - done), tau + done * format.size
-        most = _block_size(select(rest.rows > 8 * rest.columns, 8 * rest.columns, rest.columns))
-        count = minimum(round_up(rest.columns // 2, qr_panel.WIDTH), most, steps - done)
+        count = minimum(round_up(rest.columns // 2, qr_panel.WIDTH), _block_size(rest), steps - done)
         v = rest.some_columns(0, count)
         with when(count <= qr_panel.WIDTH):
             qr_panel.factorise_panel(target, request, v, own_tau, buffer)
@@ -80,7 +83,7 @@ def factorise(target: Target, request: Request, a: Block, tau: Pointer, buffer: 
 def form_q(target: Target, request: Request, q: Block, reflectors: Value, tau: Pointer, buffer: Pointer) -> None:
     """Overwrite the reflectors in the first columns with the first columns of their product, as LAPACK's `orgqr`."""
     format, one = target.format, Numbers(target.format)
-    size = _block_size(select(q.rows > 8 * q.columns, 8 * q.columns, q.columns))
+    size = _block_size(q, 6)
     with loop(q.columns, reflectors, only_while=request.outcome.running) as j:
         c_call("memset", q.matrix.at(0, j), 0, q.rows * format.size)
         one.store(q.matrix.at(j, j), one.full(1))
@@ -104,7 +107,7 @@ def form_q(target: Target, request: Request, q: Block, reflectors: Value, tau: P
 
 
 def bytes_to_apply_q(format: Format, c: Block) -> Value:
-    copy = reflectors.packed_bytes(format, c.rows, _block_size(2 * c.columns))
+    copy = reflectors.packed_bytes(format, c.rows, _block_size(c, 6))
     return 2 * _square_bytes(format) + reflectors.buffer_bytes(format, c.columns) + copy
 
 
@@ -120,7 +123,7 @@ def apply_q(
     buffer: Pointer,
 ) -> None:
     """c = Q @ c, where Q may be inverted and conjugated. The reflectors are only read, and both may lie either way."""
-    format, size = target.format, _block_size(2 * c.columns)
+    format, size = target.format, _block_size(c, 6)
     with loop(blocks := ceil_div(v.columns, size), only_while=request.outcome.running) as number:
         first = select(inverts != 0, number, blocks - 1 - number) * size
         rows, count = v.rows - first, minimum(v.columns - first, size)

@@ -5,11 +5,8 @@ one pass over the rows. It applies the last reflector, and sums the products of 
 later ones. The team then meets, and every member adds up the pieces' sums in order and works out the next reflector
 for itself. So the thread count changes no bit.
 
-In those products the column is scaled by a power of two, lest they overflow or underflow. The last column's scale
-nearly always serves. If it does not, the pass is repeated with a better one.
+In those products the last column's scale nearly always serves. If it does not, the pass is repeated with a better one.
 """
-
-import numpy as np
 
 from tilewright.backends.cpu.blas.blocks import Block, Target
 from tilewright.backends.cpu.copying import copy_matrix
@@ -18,32 +15,29 @@ from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.numbers import Numbers, Parts, PartsVariable
 from tilewright.backends.cpu.records import Matrix
+from tilewright.backends.cpu.solvers import householder
 from tilewright.jit import (
     BYTE,
     Pointer,
     Record,
     Value,
     Variable,
-    fused,
     interleave,
     loop,
     maximum,
     minimum,
     return_,
     routine,
-    select,
     stack_array,
     when,
 )
-from tilewright.jit.mathematics import exact, lanes_of
+from tilewright.jit.mathematics import lanes_of
 from tilewright.jit.pool import Team, barrier, run_team
 from tilewright.jit.system import CACHE_LINE, c_call
 
 WIDTH = 16
 _GROUP_BYTES = 256  # A piece has a multiple of so much of a column, and a pass takes a whole fraction of it at a time.
-_PIECE_ROWS, _MOST_PIECES = 512, 64
-_ROWS_FOR_A_MEMBER = 500  # With fewer, meeting costs more than it saves.
-_LEEWAY = 2.0**12  # how far from 1 the greatest entry of a scaled column may be
+_PIECE_ROWS, _MOST_PIECES = 512, 64  # A member with fewer rows would cost more in meetings than it saves.
 _REPORT_BYTES = WIDTH * 16 + CACHE_LINE
 _REPORTS_BYTES = 2 * (_MOST_PIECES + 1) * _REPORT_BYTES
 
@@ -64,7 +58,7 @@ def buffer_bytes(format: Format, rows: Value, columns: Value) -> Value:
 
 def factorise_panel(target: Target, request: Request, a: Block, tau: Pointer, buffer: Pointer) -> None:
     """It has at most `WIDTH` columns, and no fewer rows."""
-    members = minimum(a.rows // _ROWS_FOR_A_MEMBER, request.settings.threads, _MOST_PIECES // 2)
+    members = minimum(a.rows // _PIECE_ROWS, request.settings.threads, _MOST_PIECES // 2)
     run_team(_take_part.pointer(target), _Panel.local(a=a, tau=tau, buffer=buffer).pointer, members, request.outcome)
 
 
@@ -94,12 +88,12 @@ class _Member:
     def write(self) -> None:
         a, columns, top = self.panel.a, self.columns, self.first * self.piece_rows
         bottom = minimum(self.stop * self.piece_rows, a.rows)
-        with when((self.stop == self.pieces) & (top < bottom)), loop(a.columns) as j:
+        with when(self.stop == self.pieces), loop(a.columns) as j:
             c_call("memset", columns.at(a.rows, j), 0, (self.padded_rows - a.rows) * self.size)
         copy_matrix(*self.target, a.matrix.starting_at(top, 0), columns.starting_at(top, 0), bottom - top, a.columns)
         self.forget_reflector()
         with loop(a.columns + 1) as j:
-            with when((self.first == 0) & (j < a.columns)):
+            with when((self.me == 0) & (j < a.columns)):
                 self.take_out_row(j)
             passes, greatest = Variable(1), Variable(self.scale)
             with loop(2, only_while=lambda: passes != 0):
@@ -172,7 +166,7 @@ class _Member:
                 column = update(i, j, v)
                 greatest.set(maximum(maximum(*(x.magnitude() for x in column)), greatest))
                 scaled = [x.conjugate() * self.scale for x in column]
-                squares.add(_sum_of_squares([part for x in scaled for part in x.parts]))
+                squares.add(householder.sum_of_squares(*(part for x in scaled for part in x.parts)))
                 with loop(width, j + 1) as k:
                     updated = update(i, k, v)
                     total = scaled[0] * updated[0]
@@ -203,39 +197,26 @@ class _Member:
 
     def rescale(self, j: Value, below: Value) -> Value:
         """If the scale does not suit the column, prepare another pass and say so."""
-        vectors, limits = self.numbers.vectors, np.finfo(f"f{self.numbers.format.part_size}")
         greatest = maximum(self.numbers.broadcast(self.row(j) + j * self.size).magnitude(), below)
-        bounded = minimum(maximum(greatest, float(limits.tiny)), 1 / float(limits.tiny))
-        scaled = bounded * self.scale
-        is_unsuitable = vectors.every((greatest != 0) & ((scaled > _LEEWAY) | (scaled < 1 / _LEEWAY)))
+        best = householder.scale_for(self.numbers, greatest)
+        is_unsuitable = self.numbers.vectors.every(greatest != 0) & householder.is_far(self.numbers, self.scale, best)
         with when(is_unsuitable):
-            self.scale.set(1 / (bounded.reinterpret(vectors.bits) & -(1 << limits.nmant)).reinterpret(vectors.type))
+            self.scale.set(best)
             self.forget_reflector()
         return is_unsuitable
 
     def make_reflector(self, j: Value, greatest_below: Value) -> None:
-        """As LAPACK's `larfg`. Then work out the multiple of it that each later column loses, and row j of R."""
-        numbers, one, size, row = self.numbers, self.one, self.size, self.row(j)
-        given, squares = numbers.broadcast(row + j * size), numbers.vectors.broadcast(self.sums + j * size)
-        alpha, zero = given * self.scale, numbers.full(0)
-        is_needed = sum(map(abs, given.parts[1:]), start=greatest_below + squares) != 0
-        norm = exact("sqrt", select(is_needed, _sum_of_squares(list(alpha.parts)) + squares, 1))
-        beta = Parts(-exact("copysign", norm, alpha.real), *zero.parts[1:])
-        tau = Parts(*(x / beta.real for x in (beta - alpha).parts)).where(is_needed, zero)
-        self.reciprocal.set((alpha - beta).as_divisor()(numbers.full(1)))
+        """And work out the multiple of it that each later column loses, and row j of R."""
+        numbers, one, size, row, a = self.numbers, self.one, self.size, self.row(j), self.panel.a
+        first, squares = numbers.broadcast(row + j * size), numbers.vectors.broadcast(self.sums + j * size)
+        beta, tau, reciprocal = householder.reflector(numbers, first, self.scale, squares, greatest_below)
+        self.reciprocal.set(reciprocal)
         self.last_scale.set(self.scale)
         for offset in range(0, WIDTH * size, numbers.bytes):
-            products = numbers.load(row + offset).plus_product(
-                self.reciprocal.conjugate(), numbers.load(self.sums + offset)
-            )
-            numbers.store(self.factors + offset, (tau.conjugate() * products).where(is_needed, zero))
-        with when(self.first == 0):
-            a, diagonal = self.panel.a, Parts(beta.real / self.scale, *zero.parts[1:]).where(is_needed, given)
+            products = numbers.load(row + offset).plus_product(reciprocal.conjugate(), numbers.load(self.sums + offset))
+            numbers.store(self.factors + offset, (tau.conjugate() * products).where(tau.real != 0, tau))
+        with when(self.me == 0):
             one.store(self.panel.tau + j * size, tau.first_lane())
-            one.store(a.matrix.at(j, j), diagonal.first_lane())
+            one.store(a.matrix.at(j, j), beta.first_lane())
             with loop(a.columns, j + 1) as k:
                 one.store(a.matrix.at(j, k), one.load(row + k * size) - one.load(self.factors + k * size))
-
-
-def _sum_of_squares(terms: list[Value]) -> Value:
-    return fused(terms[0], terms[0], _sum_of_squares(terms[1:])) if terms[1:] else terms[0] * terms[0]

@@ -9,8 +9,8 @@ from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.numbers import Numbers, PartsVariable
-from tilewright.backends.cpu.records import UPPER, Matrix
-from tilewright.jit import Number, Pointer, Value, loop, maximum, minimum, quickly_compiled, routine, spans
+from tilewright.backends.cpu.records import UPPER, WHOLE, Matrix
+from tilewright.jit import Number, Pointer, Value, loop, maximum, minimum, quickly_compiled, routine, select, spans
 from tilewright.jit.system import CACHE_LINE, c_call
 
 MOST = 128  # reflectors in a block
@@ -46,7 +46,7 @@ def form_triangle(target: Target, request: Request, v: Block, tau: Pointer, t: B
     """As LAPACK's `larft`, from the reflectors' products with each other. The block t must be `packed`."""
     format, one, numbers = target.format, Numbers(target.format), Numbers.widest(*target)
     products, t, offsets = packed(format, buffer, t.rows, t.rows), t.private(), range(0, _STRIP, numbers.lanes)
-    multiply(format, request, v.adjoint(), v, products, 1, 0, UPPER)
+    multiply(format, request, v.adjoint(), v, products, 1, 0, select(t.rows <= 32, WHOLE, UPPER))
     request.stop_if_failed()
     c_call("memset", t.matrix.data, 0, t.columns * t.matrix.column_step)
     with loop(t.columns) as j:

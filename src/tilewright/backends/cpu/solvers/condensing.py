@@ -40,7 +40,8 @@ from tilewright.jit.system import c_call
 from tilewright.jit.values import floor_power_of_two
 
 _PAD = 16  # The copy's sides are multiples of this, which any vector and any group divides.
-_PIECE_ELEMENTS, _MOST_PIECES = 40_000, 16
+_PIECE_ELEMENTS, _MOST_PIECES = 40_000, 16  # The caller alone adds up the pieces' sums, so they must be few.
+_LEAST_SHARED = 10_000  # elements that repay a second thread
 # The vectors, which are zero where the matrix is finished. The update that waits is outer(P, Q*) + outer(R, S*).
 # U is the reflector of a column and V that of a row, and Y is the next Q. The pieces' sums follow.
 _P, _Q, _R, _S, _U, _V, _Y, _SUMS = range(8)
@@ -146,8 +147,9 @@ class _Writer:
     def run_pass(self, request: Request) -> None:
         work = self.work
         elements = (work.a.rows - work.step) * (work.a.columns - work.step) * self.target.format.parts**2
-        pieces = elements // (_PIECE_ELEMENTS * (2 if self.is_hermitian else 1))
-        work.pieces = floor_power_of_two(minimum(maximum(pieces, select(pieces == 0, 1, 2)), _MOST_PIECES))
+        elements //= 2 if self.is_hermitian else 1
+        pieces = floor_power_of_two(minimum(maximum(elements // _PIECE_ELEMENTS, 2), _MOST_PIECES))
+        work.pieces = select(elements < _LEAST_SHARED, 1, pieces)
         task = _do_piece.pointer(self.target, self.is_hermitian)
         run_tasks(task, work.pointer, work.pieces, request.settings.threads, request.outcome)
 

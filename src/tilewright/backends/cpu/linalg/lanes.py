@@ -37,7 +37,6 @@ from tilewright.jit.mathematics import exact, lanes_of
 from tilewright.machine.instruction_sets import InstructionSet
 
 _COLUMNS_AT_ONCE = 4  # of real numbers; they share each load of a multiplier
-_PITCH = LANE_SIDE + 1  # A power of two would put a column into few sets of the cache.
 
 
 class Kernel(NamedTuple):
@@ -52,10 +51,12 @@ class _Sheet:
 
     def __init__(self, numbers: Numbers, rows: Number, columns: Number) -> None:
         self.numbers, self.rows, self.columns = numbers, rows, columns
-        self._data = stack_array(BYTE, LANE_SIDE * _PITCH * numbers.bytes)
+        # A run-time width gets a spare column, since a power of two would put a column into few sets of the cache.
+        self._run = (columns if isinstance(columns, int) else LANE_SIDE + 1) * numbers.bytes
+        self._data = stack_array(BYTE, LANE_SIDE * self._run)
 
     def _place(self, i: Number, j: Number) -> Pointer:
-        return self._data + i * (_PITCH * self.numbers.bytes) + j * self.numbers.bytes
+        return self._data + i * self._run + j * self.numbers.bytes
 
     def __getitem__(self, at: tuple[Number, Number]) -> Parts:
         return self.numbers.load_split(self._place(*at))

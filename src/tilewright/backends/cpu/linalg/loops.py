@@ -43,7 +43,7 @@ ANY_SMALL_SHAPE, BLOCKED = 0, 255  # in place of a side
 _TASK_CYCLES, _MOST_LANES = 20_000, 16
 # A matrix that takes fewer cycles gains little from a second thread. One that takes more than the second number uses
 # all the threads well, and too much memory to be copied by each.
-_SERIAL_CYCLES, _PARALLEL_CYCLES = 500_000, 100_000_000
+_SERIAL_CYCLES, _PARALLEL_CYCLES = 4_000_000, 100_000_000
 _INVALID, _OVERFLOW = 1, 8 if os.uname().machine == "x86_64" else 4  # as in fenv.h
 
 

@@ -15,7 +15,7 @@ def precompile(
     dtypes: Annotated[list[str] | None, typer.Argument(help="Such as float32. The default is all of them.")] = None,
     cpu: Annotated[str | None, typer.Option(help="Another CPU than this one, such as znver5.")] = None,
 ) -> None:
-    """Compile the kernels for products now, so that later programs start at once.
+    """Compile the kernels for products and solvers now, so that later programs start at once.
 
     They go into the user's cache folder, or into the one that TILEWRIGHT_CACHE names.
     """

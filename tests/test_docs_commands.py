@@ -31,6 +31,7 @@ SMALLER = {
     r"\b(\d{4}) \1 \1\b": "64 64 64",
     r"bench$": "bench 64 64 64",
     r"--stencil all": "--stencil heat2d 64 64",
+    r"--solve \d+": "--solve 64",
     r"--threads 1,2,4": "--threads 1",
     r"tilewright (check|submit(?= --hosts))": r"\g<0> suite.toml",
     r"--duration \w+ --memory \S+": "--duration 0.1s --memory 1M",

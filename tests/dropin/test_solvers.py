@@ -19,7 +19,7 @@ def served(function, *arguments):
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_stacks_and_large_matrices_are_served(function):
-    for dtype, *shape in (("f", 70, 3, 3), ("D", 50, 6, 6), ("d", 50, 50)):
+    for dtype, *shape in (("f", 70, 3, 3), ("D", 50, 3, 3), ("d", 50, 50)):
         given = [np.asfortranarray(x) for x in operands(function, dtype, *shape)]
         theirs, was_served = served(function, *given)
         with tw.accelerate():

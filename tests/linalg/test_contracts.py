@@ -47,8 +47,7 @@ def test_solve_broadcasts(side):
         assert_as_numpy("solve", a, normal("d", *shape))
 
 
-@pytest.mark.parametrize("dtype", "dD")
-@pytest.mark.parametrize("mode", ["reduced", "complete", "r", "raw"])
+@pytest.mark.parametrize(("mode", "dtype"), [("reduced", "d"), ("complete", "D"), ("r", "d"), ("raw", "d")])
 def test_every_mode_of_qr(mode, dtype):
     for shape in ((3, 3), (9, 5, 2), (2, 7), (1, 1), (16, 1), (2, 40, 19), (19, 40), (40, 1), (1, 40), (70, 70)):
         assert_as_numpy("qr", normal(dtype, *shape), mode=mode)

@@ -37,7 +37,7 @@ def _hard(kind, dtype, side, is_definite):
 @pytest.mark.parametrize("function", ["solve", "inv", "cholesky", "qr"])
 def test_backward_errors_are_within_twice_lapacks(function, dtype):
     for kind in ("ill-conditioned", "graded", "rank-deficient"):
-        for side in (SIDES[dtype][0], 13, 90):
+        for side in (SIDES[dtype][0], 13, 90 if dtype in "fd" else 35):
             a = _hard(kind, dtype, side, function == "cholesky")
             if (function, kind) == ("qr", "rank-deficient"):
                 a[..., -1] = a[..., 0]

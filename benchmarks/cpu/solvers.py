@@ -7,6 +7,7 @@ import ctypes
 import functools
 import itertools
 import sys
+import warnings
 from pathlib import Path
 
 import harness
@@ -94,6 +95,8 @@ PEERS = {"NumPy": with_numpy, "SciPy": with_scipy, "PyTorch": with_torch, "AOCL"
 
 def operands_for(function, dtype, shape):
     a = random.standard_normal(shape, dtype)
+    if a.ndim > 2:  # Among so many matrices, one could be singular in float32, and every rival would raise.
+        a[abs(np.linalg.det(a)) < 1e-5] += np.eye(shape[-1], dtype=dtype)
     if function == "cholesky":
         return (a @ a.mT + np.eye(shape[-1], dtype=dtype),)
     if function == "solve":
@@ -199,4 +202,5 @@ def spectral():
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", scipy.linalg.LinAlgWarning)
     main(large, tall, stacks, small, spectral)

@@ -4,8 +4,9 @@ Each step multiplies what remains of the matrix by a reflector, and then subtrac
 matrix takes longer than the arithmetic. So the update waits for the next step, and one pass does all of it: see Van
 Zee and others, "Families of algorithms for reducing a matrix to condensed form".
 
-The pass works on a copy that is padded with zeros. Groups of columns are dealt out to *pieces*, whose number depends on
-the shape alone. Each piece sums into a vector of its own, so the thread count changes no bit.
+The pass works on a copy that is padded with zeros, and whose complex numbers are split as by `Numbers.store_split`.
+Groups of columns are dealt out to *pieces*, whose number depends on the shape alone. Each piece sums into a vector of
+its own, so the thread count changes no bit.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from tilewright.backends.cpu.records import LOWER
 from tilewright.backends.cpu.solvers import householder
 from tilewright.backends.cpu.solvers.reflectors import packed, packed_bytes
 from tilewright.jit import (
+    Number,
     Pointer,
     Record,
     Value,
@@ -42,23 +44,22 @@ from tilewright.jit.values import floor_power_of_two
 _PAD = 16  # The copy's sides are multiples of this, which any vector and any group divides.
 _PIECE_ELEMENTS, _MOST_PIECES = 40_000, 16  # The caller alone adds up the pieces' sums, so they must be few.
 _LEAST_SHARED = 10_000  # elements that repay a second thread
-# The vectors, which are zero where the matrix is finished. The update that waits is outer(P, Q*) + outer(R, S*).
-# U is the reflector of a column and V that of a row, and Y is the next Q. The pieces' sums follow.
-_P, _Q, _R, _S, _U, _V, _Y, _SUMS = range(8)
+# Vectors lie to the left of the copy's first column, and are zero where the matrix is finished. The update that waits is
+# outer(P, Q.conj()) + outer(R, S.conj()). U is the reflector of a column and V that of a row, and Y is the next Q.
+_P, _Q, _R, _S, _U, _V, _Y, _SCALE = range(-8, 0)  # The last holds what V is scaled by in the product with it.
+_SUMS = _P - _MOST_PIECES  # the first of the pieces' own
 
 
 class _Pass(Record):
     a: Block
-    vectors: Block
     step: Value
     pieces: Value
     tau: Pointer  # of U
-    scale: Pointer  # of V, in the product with it
-    is_repeated: Value  # whether only that product is wanted
+    is_repeated: Value  # whether only the product with V is wanted
 
 
 def buffer_bytes(format: Format, a: Block) -> Value:
-    return packed_bytes(format, a.rows, round_up(a.columns, _PAD) + _SUMS + _MOST_PIECES + 1)
+    return packed_bytes(format, a.rows, round_up(a.columns, _PAD) - _SUMS)
 
 
 class _Writer:
@@ -67,27 +68,40 @@ class _Writer:
     def __init__(self, target: Target, work: _Pass, is_hermitian: bool) -> None:
         self.target, self.work, self.is_hermitian = target, work, is_hermitian
         self.numbers, self.one = Numbers.widest(*target), Numbers(target.format)
-        self.a, self.vectors, self.rows = work.a.matrix.private(), work.vectors.matrix.private(), work.a.rows
+        self.a, self.rows = work.a.matrix.private(), work.a.rows
         self.update = ((_P, _R), (_R, _P)) if is_hermitian else ((_P, _Q), (_R, _S))
 
-    def load(self, vector: Value | int, i: Value) -> Parts:
-        return self.numbers.load(self.vectors.data + self.vectors.column_step * vector + i * self.target.format.size)
+    def place(self, column: Number, i: Number) -> Pointer:
+        return self.a.data + self.a.column_step * column + i * self.target.format.size
 
-    def store(self, vector: Value | int, i: Value, values: Parts) -> None:
-        place = self.vectors.data + self.vectors.column_step * vector + i * self.target.format.size
-        self.numbers.store(place, values)
+    def load(self, column: Number, i: Value) -> Parts:
+        return self.numbers.load_split(self.place(column, i))
 
-    def entry(self, vector: int, i: Value) -> Parts:
-        return self.numbers.broadcast(self.vectors.at(i, vector))
+    def store(self, column: Number, i: Value, values: Parts) -> None:
+        self.numbers.store_split(self.place(column, i), values)
 
-    def set_entry(self, vector: Value | int, i: Value, value: Parts) -> None:
-        self.one.store(self.vectors.at(i, vector), value.first_lane())
+    def _parts_of(self, column: Number, i: Number) -> list[Pointer]:
+        lanes, parts = self.numbers.lanes, self.target.format.parts
+        lane = i % lanes if parts > 1 else 0
+        return [self.place(column, i - lane).to(self.one.vectors.element) + (lane + x * lanes) for x in range(parts)]
+
+    def entry(self, column: Number, i: Number) -> Parts:
+        return Parts(*map(self.numbers.vectors.broadcast, self._parts_of(column, i)))
+
+    def set_entry(self, column: Number, i: Number, value: Parts) -> None:
+        for place, part in zip(self._parts_of(column, i), value.first_lane().parts, strict=True):
+            self.one.vectors.store(place, part)
+
+    def split(self) -> None:
+        if self.target.format.kind == "c":
+            with loop(self.work.a.columns) as j, loop(self.rows, step=self.numbers.lanes) as i:
+                self.store(j, i, self.numbers.load(self.place(j, i)))
 
     @contextmanager
-    def along(self, stop: Value | None = None) -> Iterator[Value]:
+    def along(self) -> Iterator[Value]:
         """Run the block for each vector's worth of the rows that remain."""
         step, lanes = self.work.step, self.numbers.lanes
-        with loop(self.rows if stop is None else stop, step - step % lanes, step=lanes) as i:
+        with loop(self.rows, step - step % lanes, step=lanes) as i:
             yield i
 
     def fill(self, vector: int, first: Value, values: Callable[[Value], Parts]) -> None:
@@ -115,11 +129,7 @@ class _Writer:
         (p, q), (r, s), j = *self.update, self.work.step
         x, y = self.entry(q, j).conjugate(), self.entry(s, j).conjugate()
         self.fill(
-            _U,
-            first,
-            lambda i: (
-                self.numbers.load(self.a.at(i, j)).minus_product(self.load(p, i), x).minus_product(self.load(r, i), y)
-            ),
+            _U, first, lambda i: self.load(j, i).minus_product(self.load(p, i), x).minus_product(self.load(r, i), y)
         )
 
     def make_reflector(
@@ -141,7 +151,7 @@ class _Writer:
         self.set_entry(vector, first, numbers.full(1))
         self.one.store(result.matrix.at(first, j), made.beta.first_lane())
         with loop(result.rows, first + 1) as i:
-            self.one.store(result.matrix.at(i, j), self.one.load(self.vectors.at(i, vector)).conjugate(conjugates))
+            self.one.store(result.matrix.at(i, j), self.entry(vector, i).first_lane().conjugate(conjugates))
         return made, scale
 
     def run_pass(self, request: Request) -> None:
@@ -158,16 +168,16 @@ class _Writer:
     ) -> None:
         """A group's columns. With `dots`, update them and multiply them by U. With `factors`, add them to the sums."""
         numbers, count = self.numbers, max(len(dots), len(factors))
-        columns = [self.a.at(0, left + k) for k in range(count)]
+        columns = [self.place(left + k, 0) for k in range(count)]
         updates = [[(x, self.entry(y, left + k).conjugate()) for x, y in self.update] for k in range(len(dots))]
         with loop(bottom, top, step=numbers.lanes) as i:
             given, total = {x: self.load(x, i) for x in (_P, _R, _U)}, self.load(sums, i)
             for k, column in enumerate(columns):
-                values = numbers.load(place := column + i * self.target.format.size)
+                values = numbers.load_split(place := column + i * self.target.format.size)
                 if dots:
                     for vector, factor in updates[k]:
                         values = values.minus_product(given[vector], factor)
-                    numbers.store(place, values)
+                    numbers.store_split(place, values)
                     dots[k].set(dots[k].plus_product(values.conjugate(), given[_U]))
                 if factors:
                     total = total.plus_product(values, factors[k])
@@ -191,15 +201,15 @@ def _do_piece(target: Target, is_hermitian: bool, work: _Pass, piece: Value) -> 
             writer.sweep(left, top, top + side, sums, dots, [])
             writer.sweep(left, top + side, rows, sums, dots, [writer.entry(_U, k) for k in columns])
             for k, dot in zip(columns, dots, strict=True):
-                writer.set_entry(sums, k, numbers.broadcast(writer.vectors.at(k, sums)) + writer.total(dot))
+                writer.set_entry(sums, k, writer.entry(sums, k) + writer.total(dot))
         else:  # Each column's product with U gives its entry of the row that becomes V.
             top = j - j % numbers.lanes
             with when(work.is_repeated == 0):
                 writer.sweep(left, top, rows, sums, dots, [])
                 for k, dot in zip(columns, dots, strict=True):
                     writer.set_entry(_Y, k, y := writer.total(dot) * numbers.broadcast(work.tau))
-                    writer.set_entry(_V, k, numbers.broadcast(writer.a.at(j, k)).conjugate() - y)
-            scale = numbers.vectors.broadcast(work.scale)
+                    writer.set_entry(_V, k, writer.entry(k, j).conjugate() - y)
+            scale = writer.entry(_SCALE, 0).real
             factors = [writer.entry(_V, k).where(k > j + 1, numbers.full(0)) * scale for k in columns]
             writer.sweep(left, top, rows, sums, [], factors)
 
@@ -207,10 +217,8 @@ def _do_piece(target: Target, is_hermitian: bool, work: _Pass, piece: Value) -> 
 def _start(target: Target, a: Block, buffer: Pointer, is_hermitian: bool) -> _Writer:
     format = target.format
     c_call("memset", buffer, 0, buffer_bytes(format, a))
-    vectors = packed(format, buffer, a.rows, _SUMS + _MOST_PIECES + 1)
-    copy = packed(format, vectors.matrix.at(0, vectors.columns), a.rows, a.columns)
-    scale = vectors.matrix.at(0, vectors.columns - 1)
-    return _Writer(target, _Pass.local(a=copy, vectors=vectors, scale=scale, is_repeated=0), is_hermitian)
+    copy = packed(format, buffer, a.rows, a.columns).some_columns(-_SUMS, a.columns)
+    return _Writer(target, _Pass.local(a=copy, is_repeated=0), is_hermitian)
 
 
 @routine
@@ -223,6 +231,7 @@ def tridiagonalise(target: Target, request: Request, a: Block, tau: Block, buffe
         one.store(copy.at(i, i), Parts(one.load(copy.at(i, i)).real, *one.full(0).parts[1:]))
         with loop(i, i - i % _PAD) as k:
             one.store(copy.at(k, i), one.load(copy.at(i, k)).conjugate())
+    writer.split()
     with loop(a.rows, only_while=request.outcome.running) as j:
         writer.work.step = j
         writer.take_column(j)
@@ -244,7 +253,8 @@ def bidiagonalise(target: Target, request: Request, a: Block, tau_q: Pointer, ta
     writer = _start(target, a, buffer, is_hermitian=False)
     numbers, one, work, size = writer.numbers, writer.one, writer.work, target.format.size
     copy_matrix(*target, a.matrix, writer.a, a.rows, a.columns)
-    one.store(work.scale, one.full(1))
+    writer.split()
+    writer.set_entry(_SCALE, 0, one.full(1))
     with loop(a.columns, only_while=request.outcome.running) as j:
         work.update(step=j, tau=tau_q + j * size, is_repeated=0)
         writer.take_column(j)
@@ -256,22 +266,22 @@ def bidiagonalise(target: Target, request: Request, a: Block, tau_q: Pointer, ta
             made, scale = writer.make_reflector(_V, j + 1, a.transposed(), conjugates=True)
             one.store(tau_p + j * size, made.tau.first_lane())
             # The pass has multiplied by the row before it became a reflector, with the last row's scale.
-            guess, factor = numbers.vectors.broadcast(work.scale), PartsVariable(numbers.full(1))
+            guess, factor = writer.entry(_SCALE, 0).real, PartsVariable(numbers.full(1))
             with either(householder.is_far(numbers, guess, scale)) as (unsuitable, suitable):
                 with unsuitable:
-                    one.store(work.scale, one.full(1))
+                    writer.set_entry(_SCALE, 0, one.full(1))
                     work.is_repeated = 1
                     writer.run_pass(request)
                 with suitable:
                     factor.set(made.reciprocal * (scale / guess))
-            numbers.vectors.store(work.scale, scale)
+            writer.set_entry(_SCALE, 0, numbers.full(1) * scale)
             writer.fill(_Q, j + 1, lambda i: writer.load(_Y, i))
             writer.fill(_S, j + 1, lambda i: writer.load(_V, i))
             writer.fill(_P, j + 1, lambda i: writer.load(_U, i))
             overlap = writer.dot(_Q, _S)
 
             def times_v(i: Value) -> Parts:
-                product = numbers.load(writer.a.at(i, j + 1)).plus_product(writer.summed(i), factor)
+                product = writer.load(j + 1, i).plus_product(writer.summed(i), factor)
                 return product.minus_product(writer.load(_U, i), overlap)
 
             writer.fill(_R, j + 1, lambda i: times_v(i) * made.tau)

@@ -10,6 +10,8 @@ from tilewright.backends.cpu.solvers.lapack_qr import BLOCK
 from tilewright.jit import Pointer, Value, constant, float_type, loop, maximum, select, when
 from tilewright.jit.scratch import scratch
 
+_FEW_ROWS = 4096  # A thin matrix with more gains nothing, since the vectors of a pass leave the cache.
+
 
 def _copy_diagonals(target: Target, a: Block, d: Pointer, e: Pointer) -> None:
     """The real parts of the diagonal, and of the one above it."""
@@ -43,6 +45,7 @@ def gebrd(target: Target, request: Request, read: Arguments) -> None:
     """A wide matrix is reduced as its transpose, which exchanges the two kinds of tau and conjugates them."""
     m, n, one = read.size(), read.size(), Numbers(target.format)
     a, d, e, tau_q, tau_p = read.matrix(m, n).transposed_if(m < n), *(read.pointer() for _ in range(4))
+    read.require(a.rows <= maximum(8 * a.columns, _FEW_ROWS))
     read.workspace_and_info(least=maximum(m, n), best=BLOCK * (m + n))
     taus = [Pointer.at(select(m < n, x.address, y.address)) for x, y in ((tau_p, tau_q), (tau_q, tau_p))]
     with scratch(condensing.buffer_bytes(target.format, a), request.outcome) as buffer:

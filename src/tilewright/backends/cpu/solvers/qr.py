@@ -96,7 +96,7 @@ def form_q(target: Target, request: Request, q: Block, reflectors: Value, tau: P
             c_call("memset", q.matrix.at(0, j), 0, first * format.size)
         make_unit_lower(format, v)
         form_triangle(target, request, v, tau + first * format.size, t, spare)
-        reflect(format, request, v, t, rest.some_columns(count, rest.columns - count), count, spare)
+        reflect(format, request, v, t, rest.some_columns(count, rest.columns - count), 1, spare)
         # The block's own columns are those of the identity, less v times an upper triangle.
         multiply(format, request, t, v.some_rows(0, count).adjoint(), mixture, -1)
         request.stop_if_failed()

@@ -4,17 +4,30 @@ The product of the reflectors `I - tau[j] * outer(v[:, j], v[:, j].conj())` is `
 triangle t. Both v and t are written in full here, zeros and ones included, so applying them takes three plain products.
 """
 
-from tilewright.backends.cpu.blas.blocks import Block, Target, multiply
+from tilewright.backends.cpu.blas.blocks import Block, Factor, Target, multiply
 from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.numbers import Numbers, PartsVariable
-from tilewright.backends.cpu.records import UPPER, WHOLE, Matrix
-from tilewright.jit import Number, Pointer, Value, loop, maximum, minimum, quickly_compiled, routine, select, spans
+from tilewright.backends.cpu.records import Matrix
+from tilewright.jit import (
+    Number,
+    Pointer,
+    Value,
+    loop,
+    maximum,
+    minimum,
+    quickly_compiled,
+    routine,
+    select,
+    spans,
+    when,
+)
 from tilewright.jit.system import CACHE_LINE, c_call
 
 MOST = 128  # reflectors in a block
 _COLUMNS_AT_ONCE = 4096
+_PIECES, _LEAST_PIECE = 6, 32
 _STRIP = 16  # rows of t that are summed together
 
 
@@ -42,11 +55,33 @@ def make_unit_lower(format: Format, v: Block) -> None:
 
 
 @routine
+def _project(format: Format, request: Request, v: Block, c: Block, result: Block, is_top_zero: Value) -> None:
+    """result = v.conj().T @ c, summed in an order that is as accurate as LAPACK's.
+
+    The ones in the top square make the largest terms, so they come last. With few columns LAPACK keeps several partial
+    sums, which matters where the terms are all alike. So then the rest is summed in a few pieces.
+    """
+    side, beta = v.columns, Factor.of(0)
+
+    def add(top: Number, rows: Value) -> None:
+        multiply(format, request, v.some_rows(top, rows).adjoint(), c.some_rows(top, rows), result, 1, beta)
+        beta.real = 1
+
+    with spans(v.rows - side, select(c.columns > MOST, v.rows, maximum(v.rows // _PIECES, _LEAST_PIECE))) as (
+        top,
+        rows,
+    ):
+        add(side + top, rows)
+    with when((is_top_zero == 0) | (beta.real == 0)):
+        add(0, select(is_top_zero == 0, side, 0))
+
+
+@routine
 def form_triangle(target: Target, request: Request, v: Block, tau: Pointer, t: Block, buffer: Pointer) -> None:
     """As LAPACK's `larft`, from the reflectors' products with each other. The block t must be `packed`."""
     format, one, numbers = target.format, Numbers(target.format), Numbers.widest(*target)
     products, t, offsets = packed(format, buffer, t.rows, t.rows), t.private(), range(0, _STRIP, numbers.lanes)
-    multiply(format, request, v.adjoint(), v, products, 1, 0, select(t.rows <= 32, WHOLE, UPPER))
+    _project(format, request, v, v, products, 0)
     request.stop_if_failed()
     c_call("memset", t.matrix.data, 0, t.columns * t.matrix.column_step)
     with loop(t.columns) as j:
@@ -62,12 +97,13 @@ def form_triangle(target: Target, request: Request, v: Block, tau: Pointer, t: B
 
 
 @quickly_compiled
-def reflect(format: Format, request: Request, v: Block, t: Block, c: Block, zero_rows: Value, buffer: Pointer) -> None:
-    """c -= v @ t @ v.conj().T @ c, where so many of the first rows of c are known to be zero."""
+def reflect(
+    format: Format, request: Request, v: Block, t: Block, c: Block, is_top_zero: Value, buffer: Pointer
+) -> None:
+    """c -= v @ t @ v.conj().T @ c. The top of c is its rows beside the top square of v."""
     with spans(c.columns, _COLUMNS_AT_ONCE) as (left, columns):
         first = packed(format, buffer, t.rows, columns)
         second = packed(format, first.matrix.at(0, columns), t.rows, columns)
-        rest = c.part(zero_rows, left, c.rows - zero_rows, columns)
-        multiply(format, request, v.some_rows(zero_rows, rest.rows).adjoint(), rest, first)
+        _project(format, request, v, c.some_columns(left, columns), first, is_top_zero)
         multiply(format, request, t, first, second)
         multiply(format, request, v, second, c.some_columns(left, columns), -1, 1)

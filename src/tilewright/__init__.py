@@ -19,6 +19,7 @@ __all__ = [
     "explain",
     "gemm",
     "index",
+    "linalg",
     "matmul",
     "max",
     "maximum",
@@ -36,6 +37,7 @@ _LATE = {
     "counters": "tilewright.measure.counters",
     "einsum": "tilewright.products.contractions",
     "explain": "tilewright.explanation",
+    "linalg": "tilewright.linalg",
     "profile": "tilewright.measure.profile",
     "verify": "tilewright.measure.verification",
     **dict.fromkeys(("index", "max", "maximum", "min", "minimum", "stencil", "step", "where"), "tilewright.stencils"),
@@ -43,6 +45,7 @@ _LATE = {
 }
 
 if TYPE_CHECKING:
+    from tilewright import linalg
     from tilewright.explanation import explain
     from tilewright.measure.counters import counters
     from tilewright.measure.profile import profile

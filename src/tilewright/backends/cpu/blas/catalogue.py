@@ -56,7 +56,7 @@ ROUTINES = (
             ("trtrs", (3, 3, 4), 2**14),
         )
     ),
-    Served("geqrf", "solvers.lapack_qr", "geqrf", (0, 1, 1), 2**13),
+    Served("geqrf", "solvers.lapack_qr", "geqrf", (1, 1, 1), 2**9),  # With fewer columns, no height gains much.
     Served("gebrd", "solvers.lapack_condensing", "gebrd", (0, 1, 1), 2**13),
     Served("sytrd", "solvers.lapack_condensing", "sytrd", (1, 1, 1), 2**13, letters="sd"),
     Served("hetrd", "solvers.lapack_condensing", "sytrd", (1, 1, 1), 2**13, letters="cz"),
@@ -65,9 +65,9 @@ ROUTINES = (
         Served(prefix + name, "solvers.lapack_qr", function, sides, least_work, keywords, letters)
         for prefix, letters in (("or", "sd"), ("un", "cz"))
         for name, function, sides, least_work, keywords in (
-            ("gqr", "orgqr", (0, 1, 2), 2**13, {}),
-            ("mqr", "ormqr", (2, 3, 4), 2**15, {"by_rows": False}),
-            ("mlq", "ormqr", (2, 3, 4), 2**15, {"by_rows": True}),
+            ("gqr", "orgqr", (1, 2, 2), 2**10, {}),
+            ("mqr", "ormqr", (4, 4, 4), 33**3, {"by_rows": False}),
+            ("mlq", "ormqr", (4, 4, 4), 33**3, {"by_rows": True}),
         )
     ),
 )

@@ -44,8 +44,8 @@ from tilewright.jit.values import floor_power_of_two
 _PAD = 16  # The copy's sides are multiples of this, which any vector and any group divides.
 _PIECE_ELEMENTS, _MOST_PIECES = 40_000, 16  # The caller alone adds up the pieces' sums, so they must be few.
 _LEAST_SHARED = 10_000  # elements that repay a second thread
-# Vectors lie to the left of the copy's first column, and are zero where the matrix is finished. The update that waits is
-# outer(P, Q.conj()) + outer(R, S.conj()). U is the reflector of a column and V that of a row, and Y is the next Q.
+# Vectors lie to the left of the copy's first column, and are zero where the matrix is finished. The update that waits
+# is outer(P, Q.conj()) + outer(R, S.conj()). U is the reflector of a column and V that of a row, and Y is the next Q.
 _P, _Q, _R, _S, _U, _V, _Y, _SCALE = range(-8, 0)  # The last holds what V is scaled by in the product with it.
 _SUMS = _P - _MOST_PIECES  # the first of the pieces' own
 

@@ -270,7 +270,7 @@ def bidiagonalise(target: Target, request: Request, a: Block, tau_q: Pointer, ta
             with either(householder.is_far(numbers, guess, scale)) as (unsuitable, suitable):
                 with unsuitable:
                     writer.set_entry(_SCALE, 0, one.full(1))
-                    work.is_repeated = 1
+                    work.update(is_repeated=1)
                     writer.run_pass(request)
                 with suitable:
                     factor.set(made.reciprocal * (scale / guess))

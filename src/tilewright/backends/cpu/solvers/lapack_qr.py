@@ -8,7 +8,7 @@ from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.records import LOWER, UPPER
 from tilewright.backends.cpu.solvers import qr, reflectors
 from tilewright.backends.cpu.solvers.inverses import write_in_full
-from tilewright.jit import Value, maximum, minimum, select
+from tilewright.jit import Value, constant, maximum, minimum, select
 from tilewright.jit.scratch import scratch
 
 BLOCK, _ROOM_FOR_T = 32, 65 * 64  # as in the originals, whose best workspace follows from these
@@ -66,4 +66,4 @@ def larfb(target: Target, request: Request, read: Arguments) -> None:
         write_in_full(target, unit, copy.some_rows(top, k))
         write_in_full(target, Triangle.local(block=given, triangle=select(is_backward, LOWER, UPPER), is_unit=0), t)
         turned = t.update(is_conjugated=on_right).transposed_if(inverts ^ on_right, conjugates=True)
-        reflectors.reflect(format, request, copy, turned, c, 0, t.matrix.at(0, k))
+        reflectors.reflect(format, request, copy, turned, c, constant(0), t.matrix.at(0, k))

@@ -20,6 +20,7 @@ from tilewright.jit import (
     Value,
     Variable,
     call,
+    constant,
     loop,
     maximum,
     minimum,
@@ -74,7 +75,7 @@ def factorise(target: Target, request: Request, a: Block, tau: Pointer, buffer: 
             copy_matrix(*target, v.matrix, kept.matrix, count, count)
             make_unit_lower(format, v)
             form_triangle(target, request, v, own_tau, t, spare)
-            reflect(format, request, v, t.adjoint(), rest.some_columns(count, rest.columns - count), 0, spare)
+            reflect(format, request, v, t.adjoint(), rest.some_columns(count, rest.columns - count), constant(0), spare)
             copy_matrix(*target, kept.matrix, v.matrix, count, count)
         done.add(count)
 
@@ -96,7 +97,7 @@ def form_q(target: Target, request: Request, q: Block, reflectors: Value, tau: P
             c_call("memset", q.matrix.at(0, j), 0, first * format.size)
         make_unit_lower(format, v)
         form_triangle(target, request, v, tau + first * format.size, t, spare)
-        reflect(format, request, v, t, rest.some_columns(count, rest.columns - count), 1, spare)
+        reflect(format, request, v, t, rest.some_columns(count, rest.columns - count), constant(1), spare)
         # The block's own columns are those of the identity, less v times an upper triangle.
         multiply(format, request, t, v.some_rows(0, count).adjoint(), mixture, -1)
         request.stop_if_failed()
@@ -134,4 +135,4 @@ def apply_q(
         form_triangle(target, request, copy.update(is_conjugated=v.is_conjugated), tau + first * format.size, t, spare)
         copy.is_conjugated ^= conjugates
         t = t.update(is_conjugated=conjugates).transposed_if(inverts != 0, conjugates=True)
-        reflect(format, request, copy, t, c.some_rows(first, rows), 0, spare)
+        reflect(format, request, copy, t, c.some_rows(first, rows), constant(0), spare)

@@ -130,8 +130,8 @@ class _Member:
         one, columns, last, row = self.one, self.columns, maximum(j - 1, 0), self.row(j)
         v = (self.numbers.broadcast(columns.at(j, last)) * self.last_scale * self.reciprocal).first_lane()
         v = v.where(j > 0, one.full(0))
-        for k in range(0, WIDTH, self.numbers.lanes):
-            self.numbers.store(row + k * self.size, self.numbers.full(0))
+        for offset in range(0, WIDTH * self.size, self.numbers.bytes):
+            self.numbers.store(row + offset, self.numbers.full(0))
         with loop(self.panel.a.columns, j) as k:
             updated = one.load(columns.at(j, k)).minus_product(v, one.load(self.factors + k * self.size))
             one.store(row + k * self.size, updated)
@@ -147,8 +147,8 @@ class _Member:
         offsets, zero = range(0, 4 // numbers.format.parts * numbers.bytes, numbers.bytes), numbers.full(0)
         totals = stack_array(BYTE, WIDTH * numbers.bytes)  # a vector for each column
         greatest, squares = Variable(zero.real), Variable(zero.real)
-        for k in range(WIDTH):
-            numbers.store_split(totals + k * numbers.bytes, zero)
+        for number in range(WIDTH):
+            numbers.store_split(totals + number * numbers.bytes, zero)
 
         def update(i: Value, k: Value, v: list[Parts]) -> list[Parts]:
             factor, places = numbers.broadcast(self.factors + k * self.size), [columns.at(i, k) + x for x in offsets]
@@ -176,10 +176,10 @@ class _Member:
                     numbers.store_split(place, numbers.load_split(place) + total)
         with when(j < width):
             numbers.vectors.store(totals + j * numbers.bytes, squares)
-            for k in range(0, WIDTH, numbers.lanes):
-                lines = [numbers.load_split(totals + (k + line) * numbers.bytes).parts for line in range(numbers.lanes)]
+            for left in range(0, WIDTH, numbers.lanes):
+                lines = [numbers.load_split(totals + (left + x) * numbers.bytes).parts for x in range(numbers.lanes)]
                 turned = (interleave(part) for part in zip(*lines, strict=True))
-                numbers.store(self.report(piece) + k * self.size, Parts(*(sum(x[1:], start=x[0]) for x in turned)))
+                numbers.store(self.report(piece) + left * self.size, Parts(*(sum(x[1:], start=x[0]) for x in turned)))
             (self.report(piece) + WIDTH * self.size).to(numbers.vectors.element)[0] = maximum(*lanes_of(greatest))
 
     def add_up(self) -> Value:

@@ -14,6 +14,7 @@ from tilewright.jit import (
     Number,
     Pointer,
     Value,
+    constant,
     loop,
     maximum,
     minimum,
@@ -78,7 +79,7 @@ def _project(format: Format, request: Request, v: Block, c: Block, result: Block
 
     def add(top: Number, rows: Value) -> None:
         _multiply(format, request, v.some_rows(top, rows).adjoint(), c.some_rows(top, rows), result, 1, beta)
-        beta.real = 1
+        beta.update(real=1)
 
     is_cut = (c.columns <= MOST) & (v.rows < _DEEP)
     with spans(v.rows - side, select(is_cut, maximum(v.rows // _PIECES, _LEAST_PIECE), v.rows)) as (top, rows):
@@ -92,7 +93,7 @@ def form_triangle(target: Target, request: Request, v: Block, tau: Pointer, t: B
     """As LAPACK's `larft`, from the reflectors' products with each other. The block t must be `packed`."""
     format, one, numbers = target.format, Numbers(target.format), Numbers.widest(*target)
     products, t, offsets = packed(format, buffer, t.rows, t.rows), t.private(), range(0, _STRIP, numbers.lanes)
-    _project(format, request, v, v, products, 0)
+    _project(format, request, v, v, products, constant(0))
     request.stop_if_failed()
     c_call("memset", t.matrix.data, 0, t.columns * t.matrix.column_step)
     with loop(t.columns) as j:

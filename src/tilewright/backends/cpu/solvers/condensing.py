@@ -1,8 +1,7 @@
 """Reduce a Hermitian matrix to tridiagonal form, or any matrix to bidiagonal form, as LAPACK's `hetrd` and `gebrd` do.
 
 Each step multiplies what remains of the matrix by a reflector, and then subtracts an update of rank two. Reading the
-matrix takes longer than the arithmetic. So the update waits for the next step, and one pass does all of it: see Van
-Zee and others, "Families of algorithms for reducing a matrix to condensed form".
+matrix takes longer than the arithmetic. So the update waits for the next step, and one pass does all of it.
 
 The pass works on a copy that is padded with zeros, and whose complex numbers are split as by `Numbers.store_split`.
 Groups of columns are dealt out to *pieces*, whose number depends on the shape alone. Each piece sums into a vector of

@@ -1,8 +1,7 @@
 """Reduce a Hermitian matrix to tridiagonal form, or any matrix to bidiagonal form, as LAPACK's `hetrd` and `gebrd` do.
 
 Each step multiplies what remains of the matrix by a reflector, and then subtracts an update of rank two. Reading the
-matrix takes longer than the arithmetic. So the update waits for the next step, and one pass does all of it: see Van
-Zee and others, "Families of algorithms for reducing a matrix to condensed form".
+matrix takes longer than the arithmetic. So the update waits for the next step, and one pass does all of it.
 
 The pass works on a copy that is padded with zeros, and whose complex numbers are split as by `Numbers.store_split`.
 Groups of columns are dealt out to *pieces*, whose number depends on the shape alone. Each piece sums into a vector of
@@ -44,8 +43,8 @@ from tilewright.jit.values import floor_power_of_two
 _PAD = 16  # The copy's sides are multiples of this, which any vector and any group divides.
 _PIECE_ELEMENTS, _MOST_PIECES = 40_000, 16  # The caller alone adds up the pieces' sums, so they must be few.
 _LEAST_SHARED = 10_000  # elements that repay a second thread
-# Vectors lie to the left of the copy's first column, and are zero where the matrix is finished. The update that waits is
-# outer(P, Q.conj()) + outer(R, S.conj()). U is the reflector of a column and V that of a row, and Y is the next Q.
+# Vectors lie to the left of the copy's first column, and are zero where the matrix is finished. The update that waits
+# is outer(P, Q.conj()) + outer(R, S.conj()). U is the reflector of a column and V that of a row, and Y is the next Q.
 _P, _Q, _R, _S, _U, _V, _Y, _SCALE = range(-8, 0)  # The last holds what V is scaled by in the product with it.
 _SUMS = _P - _MOST_PIECES  # the first of the pieces' own
 
@@ -270,7 +269,7 @@ def bidiagonalise(target: Target, request: Request, a: Block, tau_q: Pointer, ta
             with either(householder.is_far(numbers, guess, scale)) as (unsuitable, suitable):
                 with unsuitable:
                     writer.set_entry(_SCALE, 0, one.full(1))
-                    work.is_repeated = 1
+                    work.update(is_repeated=1)
                     writer.run_pass(request)
                 with suitable:
                     factor.set(made.reciprocal * (scale / guess))

@@ -108,6 +108,17 @@ def test_a_library_that_is_imported_later_is_reached_and_ctrl_c_waits_for_the_ca
     assert printed == "100.0 True"
 
 
+def test_a_call_from_inside_a_compile_goes_to_the_original(python):
+    printed = python("""
+        from tilewright.jit import compiler
+        a = np.full((300, 300), 0.5, order="F")
+        from scipy.linalg.blas import dgemm
+        with tw.accelerate(), compiler.lock:
+            print(*np.unique(dgemm(1, a, a)))
+        """)
+    assert printed == "75.0"
+
+
 def test_the_threads_of_openmp_each_work_alone(python, caller):
     printed = python(f"""
         import ctypes, os, time

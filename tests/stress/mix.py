@@ -22,6 +22,7 @@ import numpy as np
 import numpy.random  # In any program, a child that is forked during an import may hang.
 
 import tilewright as tw
+from tilewright.measure.originals import originals
 
 ROUND_SECONDS, PATIENCE_SECONDS = 4, 30
 BLAS = threading.Lock()  # OpenBLAS hangs, with or without tilewright, if a fork finds it at work
@@ -33,14 +34,14 @@ def operands(draw):
     a, b = (numbers.integers(-4, 5, shape).astype(dtype) for shape in ((m, k), (k, n)))
     if dtype in "fd" and draw.random() < 0.5:
         a /= 2  # Whole numbers take other kernels.
-    with BLAS:
-        return a, b, a.dot(b)  # The method is never redirected.
+    with BLAS, originals():
+        return a, b, a.dot(b)
 
 
 def product(draw):
     a, b, expected = operands(draw)
-    multiply = draw.choice([tw.matmul, tw.gemm, np.matmul, np.dot])
-    with BLAS if multiply in (np.matmul, np.dot) else contextlib.nullcontext():
+    multiply = draw.choice([tw.matmul, tw.gemm, np.matmul, np.dot, np.ndarray.dot])
+    with BLAS if multiply in (np.matmul, np.dot, np.ndarray.dot) else contextlib.nullcontext():
         assert np.array_equal(multiply(a, b), expected)
 
 

@@ -32,6 +32,7 @@ from tilewright.jit.values import INT
 
 _NUMBERS = 64  # OpenBLAS must have been built for at least so many threads.
 _MOST_CORES = _NUMBERS // 3  # That leaves numbers for its own threads, for one call, and for a call from inside a job.
+_OLDEST = [0, 3, 30]  # An older one has no buffer for a number beyond those of its own threads.
 _HAS_OWN_THREADS = 1  # as `openblas_get_parallel` says it; a build for OpenMP shares that library's pool
 _NAP_MICROSECONDS = 50
 
@@ -53,14 +54,17 @@ def configuration(library: Library) -> bytes:
 
 
 def lend_pool(library: Library, on: bool) -> None:
-    """Nothing happens for another BLAS, for an OpenBLAS before 0.3.28, or on a machine with too many cores."""
+    """Nothing happens for another BLAS, for an OpenBLAS before 0.3.30, or on a machine with too many cores."""
     if not (set_callback := function(library, "set_threads_callback_function")):
         return
     threading, threads = (
         ctypes.PYFUNCTYPE(ctypes.c_int)(function(library, x))() for x in ("get_parallel", "get_num_threads")
     )
-    most = re.search(rb"MAX_THREADS=(\d+)", configuration(library))
-    is_safe = most and int(most[1]) >= _NUMBERS and max(threads, len(os.sched_getaffinity(0))) <= _MOST_CORES
+    built = re.match(rb"OpenBLAS (\d+)\.(\d+)\.(\d+).*MAX_THREADS=(\d+)", configuration(library))
+    *version, most_threads = map(int, built.groups()) if built else (0,)
+    is_safe = (
+        version >= _OLDEST and most_threads >= _NUMBERS and max(threads, len(os.sched_getaffinity(0))) <= _MOST_CORES
+    )
     if threading == _HAS_OWN_THREADS and (is_safe or not on):
         ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(set_callback)(_run_jobs.address() if on else None)
 

@@ -7,11 +7,12 @@ Python, as it would have without us.
 import ctypes
 import os
 
+from tilewright.jit import compiler
 from tilewright.jit.flow import return_, when
 from tilewright.jit.interpreter import call_python, gil_released, holding_gil
 from tilewright.jit.records import Record
 from tilewright.jit.routines import quickly_compiled
-from tilewright.jit.symbols import shared_memory
+from tilewright.jit.symbols import python_object, shared_memory
 from tilewright.jit.system import c_call
 from tilewright.jit.values import BIT, INDEX, INT, Pointer, Value, constant, select, stack_array
 
@@ -21,6 +22,7 @@ _CLOCK_REALTIME = 0
 
 _abandoned = ctypes.c_int64()  # errands that still wait for the GIL, though their callers have gone
 _ABANDONED_COUNT = shared_memory("abandoned_errands", _abandoned)
+_HOLDS_COMPILER = python_object("holds_compiler", compiler.lock._is_owned)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=lambda: setattr(_abandoned, "value", 0))
 
 
@@ -53,6 +55,9 @@ def run_errand(wanted: Errand) -> Value:
     is_patient, thread, deadline = wanted.if_late.address == 0, stack_array(INDEX, 1), stack_array(INDEX, 2)
     is_hopeless = ~is_patient & (_ABANDONED_COUNT.pointer.atomic_load() > 0)
     with when(is_hopeless | (c_call("Py_IsInitialized", returns=INT) == 0)):
+        return_(-1)
+    # A signal's handler may call BLAS in the middle of a compile, and the errand would wait for that to end.
+    with when(is_patient), when(call_python(_HOLDS_COMPILER.pointer) != 0):
         return_(-1)
     errand = Errand(Pointer.at(c_call("malloc", 8 * Errand.words, returns=INDEX)))
     with when(errand.pointer.address == 0):

@@ -108,13 +108,11 @@ def _simplify(format: Format, outline: Outline) -> None:
 
 
 def _choose_method(format: Format, isa: InstructionSet, request: Request, outline: Outline, method: Method) -> None:
-    """The order of C has a say only where no bit changes."""
+    """The order of C has a say only where no bit changes, or where a complex C would otherwise be staged."""
     _cheapest(format, isa, request, outline, constant(1), method)
     request.stop_if_failed()
-    if format.kind == "c":
-        return
     with when((outline.shape.c.order(format.size) == Order.COLUMNS) & (method.variant.dots == 0)):
-        with either(outline.shape.k <= SHALLOW) as (shallow, deep):
+        with either((outline.shape.k <= SHALLOW) | (format.kind == "c")) as (shallow, deep):
             with shallow:
                 _transpose(outline, turned := Outline.local())
                 _cheapest(format, isa, request, turned, constant(0), method)

@@ -56,18 +56,6 @@ def make_unit_lower(format: Format, v: Block) -> None:
         Numbers(format).store(v.matrix.at(j, j), Numbers(format).full(1))
 
 
-def _multiply(
-    format: Format, request: Request, a: Block, b: Block, c: Block, alpha: float = 1, beta: Factor | float = 0
-) -> None:
-    """The engine would write a complex c that lies by columns through a buffer, so it is given the transposes."""
-    if format.kind == "c":
-        a, b, c = a.private(), b.private(), c.private()
-        with when(c.matrix.row_step == format.size):
-            for block, turned in ((a, b.transposed()), (b, a.transposed()), (c, c.transposed())):
-                block.copy_of(turned)
-    multiply(format, request, a, b, c, alpha, beta)
-
-
 @routine
 def _project(format: Format, request: Request, v: Block, c: Block, result: Block, is_top_zero: Value) -> None:
     """result = v.conj().T @ c, summed in an order that is as accurate as LAPACK's.
@@ -78,7 +66,7 @@ def _project(format: Format, request: Request, v: Block, c: Block, result: Block
     side, beta = v.columns, Factor.of(0)
 
     def add(top: Number, rows: Value) -> None:
-        _multiply(format, request, v.some_rows(top, rows).adjoint(), c.some_rows(top, rows), result, 1, beta)
+        multiply(format, request, v.some_rows(top, rows).adjoint(), c.some_rows(top, rows), result, 1, beta)
         beta.update(real=1)
 
     is_cut = (c.columns <= MOST) & (v.rows < _DEEP)
@@ -117,5 +105,5 @@ def reflect(
         first = packed(format, buffer, t.rows, columns)
         second = packed(format, first.matrix.at(0, columns), t.rows, columns)
         _project(format, request, v, c.some_columns(left, columns), first, is_top_zero)
-        _multiply(format, request, t, first, second)
-        _multiply(format, request, v, second, c.some_columns(left, columns), -1, 1)
+        multiply(format, request, t, first, second)
+        multiply(format, request, v, second, c.some_columns(left, columns), -1, 1)

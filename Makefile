@@ -4,22 +4,24 @@ BIN := .venv/bin
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
 # The real components that the tests start, under Debian's names.
-PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge linux-perf chromium libblas-test
+PACKAGES := pocl-opencl-icd openmpi-bin libopenmpi-dev gcc python3-dev slurmctld slurmd slurm-client munge linux-perf chromium libblas-test liblapack-test
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: bench benchmarks test test-numpy test-gpu test-arm test-stress lint packages
+.PHONY: bench benchmarks test test-own test-numpy test-scipy test-gpu test-arm test-stress lint packages
 
 bench: .venv/installed
 	$(FAIR) $(BIN)/tilewright bench
 
-# Every target that needs no GPU, in under an hour, going on past a miss. The peers are Debian's libclblast-dev,
-# and aoclda, numba, devito and dask[distributed] in .venv.
+# Every target that needs no GPU, going on past a miss. The peers are Debian's libclblast-dev,
+# and aoclda, pytblis, opt_einsum, numba, devito and dask[distributed] in .venv.
 benchmarks: .venv/installed-dev
 	-$(FAIR) $(BIN)/python benchmarks/cpu/classical.py
 	-$(FAIR) TILEWRIGHT_ISA=avx2 OPENBLAS_CORETYPE=Haswell $(BIN)/python benchmarks/cpu/classical.py sizes
 	-$(FAIR) $(BIN)/python benchmarks/cpu/guarded.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/shapes.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/blas.py
+	-$(FAIR) $(BIN)/python benchmarks/cpu/contractions.py
+	-$(FAIR) $(BIN)/python benchmarks/cpu/solvers.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/programs.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/start_up.py
 	-$(FAIR) $(BIN)/python benchmarks/cpu/stencils.py
@@ -37,14 +39,20 @@ unexport PYTHONDONTWRITEBYTECODE
 # These watch threads and clocks, so nothing may run beside them.
 ALONE := tests/jit tests/measure
 
-test: lint
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ALONE:%=--ignore=%)
+test: .venv/installed-dev
+	$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-own lint test-numpy test-scipy
 	$(BIN)/pytest $(ALONE)
-	$(MAKE) --no-print-directory test-numpy
 
-# NumPy's own product tests under accelerate(), on the oldest and the newest NumPy.
+test-own:
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ALONE:%=--ignore=%)
+
+# NumPy's own tests of products under accelerate(), on the oldest and the newest NumPy.
 test-numpy:
 	$(PYTHON) tests/numpy_suites/run.py
+
+# The tests of SciPy, scikit-learn and numpy.linalg, with even the smallest calls served.
+test-scipy: .venv/installed-dev
+	$(BIN)/python tests/numpy_suites/run_redirected.py
 
 # Runs in $(PYTHON) as it stands, which must have pytest, pytest-timeout and a CUDA build of PyTorch.
 test-gpu: export PYTHONPATH := src$(if $(PYTHONPATH),:$(PYTHONPATH))

@@ -154,6 +154,29 @@ def test_the_reference_testers_pass(library_for_all_sizes, refusing_blas, letter
         assert text.count("PASSED THE TESTS OF ERROR-EXITS") == (0 if behind else routines), text
 
 
+@pytest.mark.parametrize("letter", "sdcz")
+def test_lapacks_tests_of_linear_equations_pass(library_for_all_sizes, letter, tmp_path):
+    """For the paths that hold our routines. Behind ours lies a library that ends the tester if it gets a valid call."""
+    folder, names = REFERENCE.with_name("lapack"), [name for name in BY_NAME if name not in LEVEL_3]
+    source = "void _exit(int);" + "".join(f"void {name}_(void) {{ _exit(77); }}" for name in names)
+    refusing = compiled(tmp_path / "librefusing.so", source, "-shared")
+    paths = "".join(f"{letter.upper()}{path}\n" for path in ("GE 11", "PO 9", "TR 18", "QR 8"))
+
+    def report(sizes, tests_errors, *libraries):
+        count = len(sizes.split())
+        input = f"\n{count}\n{sizes}\n{count}\n{sizes}\n2\n1 15\n1\n20\n1\n1\n50\n30.0\nT\nT\n{tests_errors}\n{paths}"
+        variables = {"LD_PRELOAD": " ".join(map(str, libraries)), "LD_LIBRARY_PATH": f"{folder}:{REFERENCE}"}
+        done = run(folder / f"xlintst{letter}", input=input, **variables)
+        return done.returncode, done.stdout + done.stderr
+
+    assert report("5", "F", refusing)[0] == 77
+    for sizes, tests_errors, behind in (("0 1 2 5 19 50", "F", [refusing]), ("3", "T", [])):
+        status, text = report(sizes, tests_errors, library_for_all_sizes, *behind)
+        assert (status, re.findall(r"(?i)fail|\*\*\*", text)) == (0, []), text
+        assert text.count("passed the threshold") == 6, text
+        assert text.count("passed the tests of the error exits") == (0 if behind else 6), text
+
+
 def test_only_the_routines_are_exported_and_only_the_c_library_is_needed(library):
     exported = set(words("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split())
     assert {form.format(x) for x in LEVEL_3 for form in ("{}_", "{}_64_", "cblas_{}", "cblas_{}64_")} <= exported

@@ -1,4 +1,4 @@
-"""Unchanged programs: the examples timed whole, what `accelerate` costs, and `@` between `np.linalg` calls."""
+"""Unchanged programs: twenty ordinary ones and the examples timed whole, and what `accelerate` costs in a loop."""
 
 import re
 import statistics
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.linalg
-from harness import main, random, target
+from harness import main, mean_target, random, target
 
 import tilewright as tw
 from tilewright.measure.timing import wait_for_quiet
@@ -59,6 +59,15 @@ def in_process(label, step, seconds):
     return plain / ours
 
 
+def ordinary():
+    """The first run of each fills the cache, and is not counted."""
+    ratios = []
+    for program in sorted(Path(__file__).parents[1].glob("programs/*.py")):
+        subprocess.run([*COMMANDS["run"], program], capture_output=True, check=True)
+        ratios.append(whole(program.name, program, rounds=3))
+    mean_target("ordinary programs", ratios, 1.5, least=0.95)
+
+
 def examples():
     target("examples, worst", min(whole(example.name, example, rounds=3) for example in EXAMPLES), 1)
 
@@ -84,7 +93,7 @@ def mixing():
         for function, arguments in calls.items():
             step = partial(multiply_after, partial(function, *arguments), a, b)
             ratios.append(in_process(f"{function.__name__}, then @, n={n}", step, 0.03))
-    target("@ between np.linalg calls, worst", min(ratios), NOISE)
+    target("@ between np.linalg calls, worst", min(ratios), 1)
 
 
 def mixing_with_scipy():
@@ -99,4 +108,4 @@ def mixing_with_scipy():
 
 
 if __name__ == "__main__":
-    main(examples, small_dots, mixing, mixing_with_scipy)
+    main(ordinary, examples, small_dots, mixing, mixing_with_scipy)

@@ -29,6 +29,7 @@ from tilewright.jit.flow import return_, when
 from tilewright.jit.outcome import OK, Outcome
 from tilewright.jit.thunks import Intercepted
 from tilewright.machine.instruction_sets import InstructionSet
+from tilewright.settings import ARITHMETICS
 
 
 class StandIn(Record):
@@ -75,6 +76,10 @@ def ROUTINE(format: Format, isa: InstructionSet, number: int) -> Variant:
 @routine
 def serve(context: Context, stand_in: StandIn, intercepted: Intercepted) -> Value:
     """Returns SERVED or DECLINED. The context must have no hook that cancels."""
+    # Strassen's algorithm may fail after it has written, so it takes only a product that could then be done again.
+    context, is_fast = context.private(), context.arithmetic == ARITHMETICS.index("fast")
+    with when(is_fast & (stand_in.routine != BY_NAME["dgemm"][0])):
+        context.update(arithmetic=ARITHMETICS.index("guarded"))
     outcome = Outcome.local(status=OK, cancel_hook=Pointer.at(0))
     request = Request.local(context=context.pointer, shared_outcome=outcome.pointer, format=stand_in.format)
     with when((found := ROUTINE.find(request, stand_in.routine)).address == 0):

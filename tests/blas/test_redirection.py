@@ -67,7 +67,7 @@ def test_it_starts_and_ends_with_the_block():
 def test_verify_stays_with_the_original():
     a = np.random.default_rng(0).random((700, 700))
     c = a @ a
-    with tw.accelerate(), tw.profile() as profile:
+    with tw.accelerate(), tw.profile() as profile, tw.config(device="opencl"):
         assert tw.verify(a, a, c)
     assert "dgemm" in {x.name for x in profile.routines}
     assert not any(x.is_served for x in profile.routines)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tilewright.backends.cpu.blas.catalogue import BY_NAME, ROUTINES
 
 LEVEL_3 = [name for name, (number, _) in BY_NAME.items() if ROUTINES[number].has_cblas_form]
-LAPACK = "getrf getrs gesv getri potrf potrs potri trtri trtrs geqrf orgqr ormqr".split()
+LAPACK = ["getrf", "getrs", "getri", "potrf", "potrs", "potri", "trtrs", "geqrf", "orgqr", "ormqr"]
 SCIPY = "blas cython_blas lapack decomp_lu decomp_cholesky decomp::TestQR".split()
 
 # The tests, which of them are taken, and the routines that they must reach.

@@ -251,7 +251,7 @@ def _enter(target: Pointer, arguments: Pointer, count: Value, names: Pointer) ->
         with when(result == undecided):
             c_call("Py_DecRef", result)
 
-    with when(scoped_settings() != gate.approved):
+    with when(scoped_settings() != gate.approved), when(~wants_originals()):
         consult(gate.check)
     with when((result == undecided) & (gate.wants.address != 0) & ~wants_originals()):
         with when(call(gate.wants, arguments, count & _COUNT_BITS, returns=INDEX) != 0):

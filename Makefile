@@ -39,8 +39,10 @@ unexport PYTHONDONTWRITEBYTECODE
 # These watch threads and clocks, so nothing may run beside them.
 ALONE := tests/jit tests/measure
 
+# All the parts share one new cache of kernels.
 test: .venv/installed-dev
-	$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-own lint test-numpy test-scipy
+	export KERNELS_FOR_TESTS=$$(mktemp -d) && trap 'rm -rf $$KERNELS_FOR_TESTS' EXIT && \
+	$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-own lint test-numpy test-scipy && \
 	$(BIN)/pytest $(ALONE)
 
 test-own:

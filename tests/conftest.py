@@ -22,8 +22,10 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """All the processes of one run share a new cache of kernels, and leave the user's alone."""
-    if not hasattr(config, "workerinput"):
+    """All the processes of one run share a new cache of kernels, or that of `make test`, and leave the user's alone."""
+    if folder := os.environ.get("KERNELS_FOR_TESTS"):
+        os.environ["TILEWRIGHT_CACHE"] = folder
+    elif not hasattr(config, "workerinput"):
         os.environ["TILEWRIGHT_CACHE"] = folder = tempfile.mkdtemp(prefix="tilewright-kernels-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 

@@ -25,7 +25,8 @@ SUITES = (
 )
 
 with tempfile.TemporaryDirectory() as folder:
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent), "TILEWRIGHT_CACHE": folder}
+    cache = os.environ.get("KERNELS_FOR_TESTS", folder)
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent), "TILEWRIGHT_CACHE": cache}
     options = "-q -p no:cacheprovider -p redirected --timeout=300 --tb=short --disable-warnings".split()
     for tests, selection, routines in SUITES:
         choice = ["-m", "not slow", "-k", selection, "--must-reach", " ".join(routines), "--pyargs", *tests]

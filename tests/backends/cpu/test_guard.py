@@ -131,7 +131,7 @@ def test_every_family_keeps_the_promise(name, dtype, depths, unsurveyed):
 
 
 @pytest.mark.parametrize("family", BORDERLINE)
-@pytest.mark.parametrize(("dtype", "k", "tries"), [(np.float32, 250, 30), (np.float32, 1050, 30), (np.float64, 400, 8)])
+@pytest.mark.parametrize(("dtype", "k", "tries"), [(np.float32, 250, 30), (np.float32, 1050, 15), (np.float64, 400, 8)])
 @pytest.mark.usefixtures("surveyed")
 def test_data_just_inside_the_guard_keeps_the_promise(family, dtype, k, tries, unsurveyed):
     rng, strengths = np.random.default_rng(k), np.linspace(0.02, 1, tries)

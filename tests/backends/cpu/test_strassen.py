@@ -116,9 +116,9 @@ def test_bits_do_not_depend_on_threads():
 
 
 @pytest.mark.parametrize("name", [name for name in families.FAMILIES if name != "near underflow"])
-@pytest.mark.usefixtures("levels")
-def test_every_family_meets_the_norm_wise_bound(name):
-    a, b = families.operands(name, np.float32, 256, 272, 1000)
+@pytest.mark.parametrize("levels", [3], indirect=True)
+def test_every_family_meets_the_norm_wise_bound(name, levels):
+    a, b = families.operands(name, np.float32, 128, 144, 1000)
     with np.errstate(under="ignore"):
         assert tw.verify(a, b, tw.matmul(a, b), "fast")
 

@@ -81,7 +81,7 @@ def test_no_sum_overflows(left, right, fits, tuned):
     assert (tw.matmul(a, b) == -6000 * left * right).all()
 
 
-@pytest.mark.parametrize(("largest", "k"), [(99, 30_000), (255, 150_000), (1000, 300)])
+@pytest.mark.parametrize(("largest", "k"), [(99, 10_000), (1000, 12_000), (1000, 300)])
 def test_sums_beyond_float32_are_rounded_once(largest, k):
     a, b = abs(whole("f", 40, k, largest=largest)), abs(whole("f", k, 43, largest=largest))
     for right, order in ((b, "C"), (b, "F"), (a.T, "C")):

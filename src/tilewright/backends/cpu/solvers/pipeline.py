@@ -72,7 +72,7 @@ class _Pipeline(Record):
 
 
 def strip_width(side: Value) -> Value:
-    """Wide strips make better products, and narrow ones keep more threads busy."""
+    """Wide strips make better products, and narrow ones keep more threads busy. The limits suit two Zen 3 cores."""
     return select(side <= 320, 32, select(side <= 1100, 64, 96))
 
 

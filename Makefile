@@ -37,15 +37,16 @@ benchmarks: .venv/installed-dev
 unexport PYTHONDONTWRITEBYTECODE
 
 # These watch threads and clocks, so nothing may run beside them.
-ALONE := tests/jit tests/measure
+ALONE := $(addprefix tests/jit/test_,interpreter.py pool.py teams.py) \
+	$(addprefix tests/measure/,counters test_profile.py test_timing.py)
 
-# All the parts share one new cache of kernels.
-test: .venv/installed-dev
+# All the parts share one new cache of kernels. NumPy's tests need no .venv, so they run while that is installed.
+test:
 	export KERNELS_FOR_TESTS=$$(mktemp -d) && trap 'rm -rf $$KERNELS_FOR_TESTS' EXIT && \
-	$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-own lint test-numpy test-scipy && \
+	$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-numpy test-own test-scipy lint && \
 	$(BIN)/pytest $(ALONE)
 
-test-own:
+test-own: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ALONE:%=--ignore=%)
 
 # NumPy's own tests of products under accelerate(), on the oldest and the newest NumPy.

@@ -17,7 +17,7 @@ from tilewright.backends.cpu.solvers.pivoting import exchange_rows
 from tilewright.jit import INDEX, Pointer, Value, call, either, loop, maximum, minimum, return_, routine, when
 from tilewright.jit.routines import this_routine
 
-_LEAST_PIPELINED, _MOST_PIPELINED = 112, 2500  # columns, and rows
+_LEAST_PIPELINED, _MOST_PIPELINED = 112, 1600  # columns, and rows
 
 
 def buffer_bytes(format: Format, rows: Value, columns: Value) -> Value:

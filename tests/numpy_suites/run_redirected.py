@@ -20,7 +20,11 @@ SUITES = (
         "",
         [f"linalg.{name}" for name in ("solve", "inv", "det", "slogdet", "cholesky", "qr")],
     ),
-    (["sklearn.cluster.tests.test_k_means"], "kmeans_results or lloyd or k_means_function or all_init", ["sgemm", "dgemm"]),
+    (
+        ["sklearn.cluster.tests.test_k_means"],
+        "kmeans_results or lloyd or k_means_function or all_init",
+        ["sgemm", "dgemm"],
+    ),
     (["sklearn.neighbors.tests.test_neighbors"], "brute and euclidean or test_kneighbors_classifier", ["dgemm"]),
 )
 

@@ -23,6 +23,7 @@ from tilewright.jit.values import (
 
 CACHE_LINE = 64
 FLOAT_STATE_WORDS = 8  # room for any platform's fenv_t
+INVALID, OVERFLOW, UNDERFLOW = (1, 8, 16) if os.uname().machine == "x86_64" else (1, 4, 8)  # flags, as in fenv.h
 _ALL_FLAGS = -1  # the C library keeps the bits that it knows
 _CLOCK_MONOTONIC, _CLOCK_MONOTONIC_COARSE = 1, 6
 

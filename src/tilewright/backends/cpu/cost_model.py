@@ -13,7 +13,7 @@ from typing import Any
 from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.plans import DirectVariant
-from tilewright.backends.cpu.records import LOWER, UPPER, WHOLE, Shape
+from tilewright.backends.cpu.records import Shape, other_triangle
 from tilewright.jit import FLOAT64, INDEX, Number, Pointer, Real, Record, Value, maximum, minimum, pick, select
 
 SHALLOW = 32  # up to this depth every method but `dots` sums a real product in the same order
@@ -37,9 +37,7 @@ class Outline(Record):
     strassen_levels: Value
 
     def transposed(self) -> "Outline":
-        turned = self.private().update(
-            shape=self.shape.transposed(), triangle=pick(self.triangle, [WHOLE, LOWER, UPPER])
-        )
+        turned = self.private().update(shape=self.shape.transposed(), triangle=other_triangle(self.triangle))
         return turned.update(conjugates_a=self.conjugates_b, conjugates_b=self.conjugates_a)
 
 

@@ -3,7 +3,7 @@
 from typing import Self
 
 from tilewright.backends.cpu.tiles import order_of
-from tilewright.jit import Number, Pointer, Real, Record, Value, maximum, minimum, select
+from tilewright.jit import Number, Pointer, Real, Record, Value, maximum, minimum, pick, select
 from tilewright.jit.outcome import Outcome
 from tilewright.jit.scratch import Reserve
 
@@ -127,6 +127,11 @@ class Job(Record):
     def for_plan(self, plan: Record) -> Self:
         """A copy, for a plan that lies inside this one."""
         return self.private().update(plan=plan.pointer)
+
+
+def other_triangle(triangle: Value) -> Value:
+    """Where the transpose has the same entries."""
+    return pick(triangle, [WHOLE, LOWER, UPPER])
 
 
 def sign_of(conjugates: Value) -> Value:

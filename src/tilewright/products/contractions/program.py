@@ -12,6 +12,7 @@ from tilewright.backends.cpu.formats import format_of
 from tilewright.backends.cpu.tensors import chains
 from tilewright.backends.cpu.tensors.driver import STACK, K, M, N
 from tilewright.backends.cpu.tensors.planner import LONG_RUN, Box, Index, cheapest_box
+from tilewright.jit.system import UNDERFLOW
 from tilewright.products.contractions.paths import ONE, Pair
 
 SLICE_BYTES = 96 << 10  # of a slice's largest tensor, so that several fit the L2 cache together
@@ -76,7 +77,7 @@ class Program:
         """Says False if it met a floating-point error, after which NumPy should do the work again and report it."""
         workspace = np.empty(self._own_bytes, np.uint8) if self._own_bytes else self._one
         flags = chains.entry()(self._address, (self._one, *operands, result, workspace))
-        if flags & chains.UNDERFLOW and (minds_underflow or np.geterr()["under"] != "ignore"):
+        if flags & UNDERFLOW and (minds_underflow or np.geterr()["under"] != "ignore"):
             return False
         return not flags & chains.FAILED
 

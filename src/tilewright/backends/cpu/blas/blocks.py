@@ -7,7 +7,7 @@ from tilewright.backends.cpu.formats import FORMATS, Format
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.numbers import Numbers, PartsVariable
 from tilewright.backends.cpu.records import LOWER, UPPER, WHOLE, Matrix, Problem
-from tilewright.jit import Number, Real, Record, Value, either, loop, pick, routine, select, when
+from tilewright.jit import Number, Real, Record, Value, either, loop, routine, select, when
 from tilewright.jit.outcome import OK
 from tilewright.machine.instruction_sets import InstructionSet
 
@@ -68,11 +68,6 @@ class Block(Record):
         with when(condition):
             result.copy_of(self.transposed(conjugates))
         return result
-
-
-def other_triangle(triangle: Value) -> Value:
-    """Where the transpose has the same entries."""
-    return pick(triangle, [WHOLE, LOWER, UPPER])
 
 
 def product(

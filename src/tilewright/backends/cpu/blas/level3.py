@@ -2,10 +2,10 @@
 
 from tilewright.backends.cpu.blas import symmetric, triangular
 from tilewright.backends.cpu.blas.arguments import DECLINED, SERVED, Arguments, Operation
-from tilewright.backends.cpu.blas.blocks import Block, Factor, Target, multiply, other_triangle, product
+from tilewright.backends.cpu.blas.blocks import Block, Factor, Target, multiply, product
 from tilewright.backends.cpu.engine import gemm as run_engine
 from tilewright.backends.cpu.kernels import Request
-from tilewright.backends.cpu.records import Problem
+from tilewright.backends.cpu.records import Problem, other_triangle
 from tilewright.jit import Value, constant, either, minimum, return_, select, when
 from tilewright.jit.outcome import OK
 from tilewright.jit.scratch import scratch

@@ -9,14 +9,14 @@ registers. Every column is computed alike, so the thread count changes no bit.
 from typing import NamedTuple
 
 from tilewright.backends.cpu import packing, tuning
-from tilewright.backends.cpu.blas.blocks import Block, Factor, Target, multiply, other_triangle
+from tilewright.backends.cpu.blas.blocks import Block, Factor, Target, multiply
 from tilewright.backends.cpu.copying import copy_matrix
 from tilewright.backends.cpu.cost_model import real, threads_for, whole
 from tilewright.backends.cpu.counting import ceil_div, round_up
 from tilewright.backends.cpu.formats import Format
 from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.numbers import Numbers, Parts, PartsVariable
-from tilewright.backends.cpu.records import LOWER, Matrix
+from tilewright.backends.cpu.records import LOWER, Matrix, other_triangle
 from tilewright.backends.cpu.tiles import Content, Order, Panel
 from tilewright.jit import (
     BYTE,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-from tilewright.backends.cpu.blas.blocks import Block, Target, other_triangle
+from tilewright.backends.cpu.blas.blocks import Block, Target
 from tilewright.backends.cpu.copying import copy_matrix
 from tilewright.backends.cpu.cost_model import threads_for
 from tilewright.backends.cpu.counting import ceil_div, round_up
@@ -17,7 +17,7 @@ from tilewright.backends.cpu.kernels import Request
 from tilewright.backends.cpu.linalg.calls import Call
 from tilewright.backends.cpu.linalg.scaling import Determinant
 from tilewright.backends.cpu.numbers import Numbers, Parts
-from tilewright.backends.cpu.records import LOWER, UPPER, WHOLE, Matrix
+from tilewright.backends.cpu.records import LOWER, UPPER, WHOLE, Matrix, other_triangle
 from tilewright.backends.cpu.solvers import cholesky, inverses, lu, qr
 from tilewright.jit import (
     BYTE,

@@ -4,7 +4,6 @@ As NumPy's do, they report a matrix that is singular or not positive definite by
 """
 
 import functools
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +32,7 @@ from tilewright.jit import (
 from tilewright.jit.outcome import OK, Outcome
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.stopwatch import kernel_phase
-from tilewright.jit.system import c_call, float_flags_dropped
+from tilewright.jit.system import INVALID, OVERFLOW, c_call, float_flags_dropped
 from tilewright.machine.instruction_sets import InstructionSet
 
 KERNELS = tuple(dict.fromkeys(each.kernel for each in GUFUNCS.values()))
@@ -44,7 +43,6 @@ _TASK_CYCLES, _MOST_LANES = 20_000, 16
 # A matrix that takes fewer cycles gains little from a second thread. One that takes more than the second number uses
 # all the threads well, and too much memory to be copied by each.
 _SERIAL_CYCLES, _PARALLEL_CYCLES = 4_000_000, 100_000_000
-_INVALID, _OVERFLOW = 1, 8 if os.uname().machine == "x86_64" else 4  # as in fenv.h
 
 
 @Family
@@ -109,7 +107,7 @@ def serve(call: Call, kernel: Value, format: Value) -> None:
         with float_flags_dropped(), kernel_phase(tasks, threads):
             run_tasks(task, call.pointer, tasks, threads, outcome)
         with when(outcome.running() & (call.has_trouble != 0)):
-            c_call("feraiseexcept", select(kernel == KERNELS.index("det"), _OVERFLOW, _INVALID))
+            c_call("feraiseexcept", select(kernel == KERNELS.index("det"), OVERFLOW, INVALID))
         return outcome.status
 
     # The blocked kernels may compile on the pool's threads, so they never keep the GIL.

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from tilewright.backends.cpu.blas import triangular
 from tilewright.backends.cpu.blas.arguments import SERVED, Arguments
-from tilewright.backends.cpu.blas.blocks import Block, Target, other_triangle
+from tilewright.backends.cpu.blas.blocks import Block, Target
 from tilewright.backends.cpu.blas.triangular import Triangle
 from tilewright.backends.cpu.copying import copy_matrix
 from tilewright.backends.cpu.counting import round_up
 from tilewright.backends.cpu.kernels import Request
-from tilewright.backends.cpu.records import LOWER
+from tilewright.backends.cpu.records import LOWER, other_triangle
 from tilewright.backends.cpu.solvers import cholesky, inverses, lu
 from tilewright.jit import INDEX, Number, Pointer, Value, constant, loop, minimum, return_, select, when
 from tilewright.jit.scratch import scratch

@@ -6,7 +6,6 @@ axis after another. The slices are then the pool's tasks, and the results betwee
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -24,12 +23,10 @@ from tilewright.jit.outcome import OK, OUT_OF_MEMORY, Outcome
 from tilewright.jit.pool import run_tasks
 from tilewright.jit.scratch import scratch
 from tilewright.jit.stopwatch import kernel_phase
-from tilewright.jit.system import c_call, raised_float_flags
+from tilewright.jit.system import INVALID, OVERFLOW, c_call, raised_float_flags
 
-# The C library's floating-point flags, and one more bit for work that has stopped.
-_INVALID, _OVERFLOW, UNDERFLOW = (1, 8, 16) if os.uname().machine == "x86_64" else (1, 4, 8)
-_STOPPED = 1 << 30
-FAILED = _INVALID | _OVERFLOW | _STOPPED
+_STOPPED = 1 << 30  # beside the C library's floating-point flags, for work that has stopped
+FAILED = INVALID | OVERFLOW | _STOPPED
 
 
 class Place(Record):
@@ -108,5 +105,5 @@ def _run(chain: Chain, arrays: Pointer) -> Value:
 
 @functools.cache
 def entry() -> Callable[[int, tuple[Any, ...]], int]:
-    """A function of the address of a `Chain` and of its arrays, which returns the flags above."""
+    """A function of the address of a `Chain` and of its arrays, which returns the flags that it raised."""
     return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(_run.address())
